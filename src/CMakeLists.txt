@@ -1,0 +1,43 @@
+# One library a folder, lowest first. A folder uses only folders above it in this list.
+lockstep_module(base plain LINKS ${XXHASH_LIBRARY})
+
+lockstep_module(recipe plain USES base LINKS yaml-cpp::yaml-cpp)
+
+lockstep_module(plan plain USES recipe)
+
+lockstep_module(dialects plain USES plan)
+
+lockstep_module(formats torch USES plan)
+
+lockstep_module(comm torch USES plan)
+
+lockstep_module(ops torch USES plan LINKS hwy::hwy)
+
+lockstep_module(parallel torch USES comm ops)
+
+lockstep_module(data torch USES formats)
+
+lockstep_module(optim torch USES parallel)
+
+lockstep_module(weights torch USES parallel formats)
+
+lockstep_module(models torch USES weights)
+
+lockstep_module(engine torch USES models optim data)
+
+lockstep_module(tasks torch USES engine dialects)
+
+lockstep_module(launch torch USES comm)
+
+lockstep_module(cli torch USES tasks launch LINKS CLI11::CLI11)
+
+add_library(lockstep INTERFACE)
+add_library(lockstep::lockstep ALIAS lockstep)
+target_link_libraries(lockstep INTERFACE lockstep_tasks lockstep_launch)
+
+add_executable(lockstep_binary cli/main.cpp)
+lockstep_use(lockstep_binary torch)
+target_link_libraries(lockstep_binary PRIVATE lockstep_cli)
+set_target_properties(lockstep_binary PROPERTIES
+  OUTPUT_NAME lockstep
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

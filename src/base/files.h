@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace lockstep {
+
+using Path = std::filesystem::path;
+
+/// The whole file. Throws InputError with the path and the cause.
+std::string read_file(const Path& path);
+
+/// Replaces the file, or leaves it as it was. Makes missing parent folders.
+void write_atomically(const Path& path, std::string_view content);
+
+/// Renames a finished file or folder into place, durably. A folder at `to` is replaced.
+void publish(const Path& from, const Path& to);
+
+/// The user's cache folder: $LOCKSTEP_CACHE, else `lockstep` in $XDG_CACHE_HOME or ~/.cache.
+Path cache_folder();
+
+/// An open file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept;
+  Descriptor& operator=(Descriptor&& other) noexcept;
+  ~Descriptor();
+
+  int number() const { return number_; }
+
+ private:
+  int number_;
+};
+
+/// An unbuffered file in which every failed write throws, naming the path and the cause.
+class OutputFile {
+ public:
+  enum class Mode : uint8_t { replace, append };
+
+  explicit OutputFile(Path path, Mode mode = Mode::replace);
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+
+  /// Returns once everything written is on the disk.
+  void sync();
+
+ private:
+  Path path_;
+  Descriptor descriptor_;
+};
+
+/// A read-only memory map of a whole file. Throws InputError with the path and the cause.
+class MappedFile {
+ public:
+  explicit MappedFile(Path path);
+  MappedFile(MappedFile&& other) noexcept;
+  MappedFile& operator=(MappedFile&&) = delete;
+  ~MappedFile();
+
+  const Path& path() const { return path_; }
+  std::span<const std::byte> bytes() const { return bytes_; }
+
+  /// Drops the pages read so far from this process's resident set; they stay readable.
+  void release_pages() const;
+
+ private:
+  Path path_;
+  std::span<std::byte> bytes_;
+};
+
+/// An exclusive lock between processes or threads, which ends when its holder does.
+class FileLock {
+ public:
+  /// Waits for the lock.
+  explicit FileLock(const Path& path);
+
+ private:
+  Descriptor descriptor_;
+};
+
+}  // namespace lockstep

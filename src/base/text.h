@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep {
+
+/// "; did you mean 'x'?" for the nearest candidate, or nothing when none is near.
+std::string did_you_mean(std::string_view word, const std::vector<std::string>& candidates);
+
+/// Whether the shell-style pattern (`*`, `?`, `[…]`) matches the whole name.
+bool matches_glob(const std::string& pattern, const std::string& name);
+
+/// 1234567 as "1,234,567", in any locale.
+std::string with_commas(int64_t number);
+
+}  // namespace lockstep

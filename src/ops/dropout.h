@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+namespace lockstep::ops {
+
+/// Which elements are dropped depends only on each token's key, and so not on the layout.
+struct Dropout {
+  double rate = 0;
+  at::Tensor token_keys;  ///< int64 [tokens] of random bits. May be undefined when the rate is 0.
+};
+
+/// Zeroes elements of x [tokens, width] at the given rate, and scales the rest by 1 / (1 − rate).
+at::Tensor dropout(const at::Tensor& x, const Dropout& settings);
+
+}  // namespace lockstep::ops

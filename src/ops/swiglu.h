@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "ops/weight.h"
+
+namespace lockstep::ops {
+
+/// What happens to an activation's output between the forward and the backward pass.
+enum class Activation : uint8_t { kept, recomputed };
+
+struct SwigluOptions {
+  std::optional<double> limit;  ///< Clamps gate ≤ limit and |up| ≤ limit.
+  Activation activation = Activation::kept;
+};
+
+/// (silu(gate)·up) · downᵀ for gate_up [tokens, 2·inner], gate first, and down [width, inner].
+at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options);
+
+}  // namespace lockstep::ops

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "base/finding.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// Reads a native recipe or another tool's, told apart by content, under `key=value` overrides.
+/// Problems become findings, and the result is the best Recipe that there is. Throws InputError
+/// only for a file that cannot be read or parsed at all.
+Recipe read_recipe(const Path& path, const std::vector<std::string>& overrides, Findings& findings);
+
+}  // namespace lockstep

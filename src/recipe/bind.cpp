@@ -1,0 +1,152 @@
+#include "recipe/bind.h"
+
+#include <algorithm>
+
+#include "recipe/schema.h"
+#include "recipe/values.h"
+
+namespace lockstep {
+namespace {
+
+class Binder {
+ public:
+  Binder(Recipe& recipe, Findings& findings)
+      : recipe_(recipe), findings_(findings), schema_(schema_of(recipe)) {}
+
+  void bind_section(const Node& section, const std::string& section_key) {
+    const std::vector<std::string> names = names_in(section_key);
+    for (const Node& entry : section.children) {
+      try {
+        if (std::ranges::find(names, entry.key) == names.end()) refuse_key(entry, names);
+        if (entry.kind != Node::Kind::null) bind_entry(entry, join_keys(section_key, entry.key));
+      } catch (const BadValue& bad) {
+        findings_.add(bad.finding());
+      }
+    }
+  }
+
+ private:
+  void bind_entry(const Node& entry, const std::string& key) {
+    const auto setting = std::ranges::find(schema_, key, &Setting::key);
+    if (setting != schema_.end()) {
+      setting->read(entry);
+      recipe_.origins[key] = entry.origin;
+    } else if (entry.kind == Node::Kind::map) {
+      bind_section(entry, key);
+    } else {
+      refuse_type(entry, fmt::format("a map of settings, such as {}.{}", key, names_in(key).at(0)));
+    }
+  }
+
+  /// The settings and sections directly inside a section.
+  std::vector<std::string> names_in(const std::string& section) const {
+    const std::string prefix = join_keys(section, "");
+    std::vector<std::string> names;
+    for (const Setting& setting : schema_) {
+      if (!setting.key.starts_with(prefix)) continue;
+      const std::string rest = setting.key.substr(prefix.size());
+      std::string name = rest.substr(0, rest.find('.'));
+      if (names.empty() || names.back() != name) names.push_back(std::move(name));
+    }
+    return names;
+  }
+
+  [[noreturn]] void refuse_key(const Node& entry, const std::vector<std::string>& names) const {
+    if (entry.key == "draft") {
+      throw BadValue("unsupported", entry, "draft models are not implemented; remove the section");
+    }
+    throw BadValue("unknown-key", entry, explain_unknown(entry.key, names));
+  }
+
+  std::string explain_unknown(const std::string& name,
+                              const std::vector<std::string>& names) const {
+    if (name.find('.') != std::string::npos) {
+      return "is not a known key: dots are for the command line, and a file nests its keys";
+    }
+    const auto elsewhere = std::ranges::find_if(
+        schema_, [&](const Setting& setting) { return setting.key.ends_with("." + name); });
+    if (elsewhere != schema_.end()) {
+      return fmt::format("is not a known key; did you mean '{}'?", elsewhere->key);
+    }
+    return unknown_key_message(name, names);
+  }
+
+  Recipe& recipe_;
+  Findings& findings_;
+  std::vector<Setting> schema_;
+};
+
+void check_rivals(const Recipe& recipe, Findings& findings) {
+  for (const auto [usual, replacement] : kRivals) {
+    if (!recipe.is_set(usual) || !recipe.is_set(replacement)) continue;
+    const Origin other = recipe.origin(usual);
+    findings.error("contradiction", recipe.origin(replacement),
+                   fmt::format("replaces {}, which is set too ({}); keep one of them", other.key,
+                               to_string(other.place)));
+  }
+}
+
+void check_schedule(const Recipe& recipe, Findings& findings) {
+  const ScheduleSettings& schedule = recipe.schedule;
+  if (!recipe.train.epochs && schedule.warmup_steps > recipe.train.steps) {
+    findings.warning("long-warmup", recipe.origin("schedule.warmup_steps"),
+                     fmt::format("the run ends after {} of these {} steps, so the learning rate "
+                                 "never reaches its peak; shorten the warm-up",
+                                 recipe.train.steps, schedule.warmup_steps));
+  }
+  if (schedule.type != ScheduleKind::constant && schedule.end_lr > recipe.optimizer.lr) {
+    findings.warning(
+        "rising-decay", recipe.origin("schedule.end_lr"),
+        fmt::format("{} is above the peak learning rate, {}, so the rate rises; lower it",
+                    schedule.end_lr, recipe.optimizer.lr));
+  }
+}
+
+void check_contradictions(const Recipe& recipe, Findings& findings) {
+  const TrainSettings& train = recipe.train;
+  if (train.batch_ramp && train.batch_ramp->start > train.global_batch) {
+    findings.error(
+        "contradiction", recipe.origin("train.batch_ramp"),
+        fmt::format("starts at {}, above the global batch of {} to which it grows; lower "
+                    "it, or clear it with train.batch_ramp=null",
+                    train.batch_ramp->start, train.global_batch));
+  }
+  const ProfileSettings& profile = recipe.profile;
+  if (profile.enabled && profile.first_step > profile.last_step) {
+    findings.error(
+        "contradiction", recipe.origin("profile.first_step"),
+        fmt::format("step {} comes after the last step to profile, {}; raise {}",
+                    profile.first_step, profile.last_step, recipe.origin("profile.last_step").key));
+  }
+}
+
+void report_idle_settings(Recipe& recipe, Findings& findings) {
+  Recipe untouched;
+  const std::vector<Setting> defaults = schema_of(untouched);
+  const std::vector<Setting> settings = schema_of(recipe);
+  for (size_t index = 0; index < settings.size(); ++index) {
+    const auto& condition = settings[index].condition;
+    if (!condition || condition->holds || settings[index].write() == defaults[index].write()) {
+      continue;
+    }
+    findings.add({condition->severity, "no-effect", recipe.origin(settings[index].key),
+                  fmt::format("has no effect unless {}", condition->text)});
+  }
+}
+
+}  // namespace
+
+Recipe bind_recipe(const Node& tree, const std::string& file, Findings& findings) {
+  Recipe recipe;
+  recipe.file = file;
+  recipe.output = Path("runs") / Path(file).stem();
+  recipe.model.config = from_json(Json::object(), recipe.origin("model.config"));
+  Binder(recipe, findings).bind_section(tree, "");
+  check_rivals(recipe, findings);
+  check_schedule(recipe, findings);
+  check_contradictions(recipe, findings);
+  report_idle_settings(recipe, findings);
+  return recipe;
+}
+
+}  // namespace lockstep

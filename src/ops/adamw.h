@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "ops/backend.h"
+
 namespace lockstep::ops {
 
 struct AdamwStep {
@@ -19,9 +21,10 @@ struct AdamwStep {
 /// torch.optim.AdamW's update, in place, on contiguous fp32 tensors of one shape. An element's
 /// result does not depend on its position, so shards and replicas agree bit for bit.
 void adamw_update(const at::Tensor& weight, const at::Tensor& grad, const at::Tensor& mean,
-                  const at::Tensor& variance, const AdamwStep& step);
+                  const at::Tensor& variance, const AdamwStep& step,
+                  Backend backend = Backend::tuned);
 
 /// The sum of squares of a contiguous fp32 tensor, as an fp64 scalar on its device.
-at::Tensor sum_of_squares(const at::Tensor& tensor);
+at::Tensor sum_of_squares(const at::Tensor& tensor, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

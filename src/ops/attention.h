@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "ops/backend.h"
 #include "ops/dropout.h"
 
 namespace lockstep::ops {
@@ -36,6 +37,6 @@ struct AttentionResult {
 /// k [keys, kv heads, width], v [keys, kv heads, value width]; consecutive query heads share a
 /// key/value head. Each may be a slice of wider rows.
 AttentionResult attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
-                          const AttentionOptions& options);
+                          const AttentionOptions& options, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

@@ -2,6 +2,8 @@
 
 #include <ATen/core/Tensor.h>
 
+#include "ops/backend.h"
+
 namespace lockstep::ops {
 
 /// Which elements are dropped depends only on each token's key, and so not on the layout.
@@ -11,6 +13,6 @@ struct Dropout {
 };
 
 /// Zeroes elements of x [tokens, width] at the given rate, and scales the rest by 1 / (1 − rate).
-at::Tensor dropout(const at::Tensor& x, const Dropout& settings);
+at::Tensor dropout(const at::Tensor& x, const Dropout& settings, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

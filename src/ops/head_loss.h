@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "ops/backend.h"
 #include "ops/weight.h"
 
 namespace lockstep::ops {
@@ -33,6 +34,6 @@ struct HeadLoss {
 /// hidden [tokens, width]; head [rows, width]; labels int64 [tokens] on the host, negative for
 /// none.
 HeadLoss head_loss(const at::Tensor& hidden, const Weight& head, const at::Tensor& labels,
-                   const HeadLossOptions& options);
+                   const HeadLossOptions& options, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "ops/backend.h"
 #include "ops/weight.h"
 
 // Manifold-constrained hyper-connections: a token has n residual streams, [tokens, n, width].
@@ -28,14 +29,14 @@ struct HyperRead {
 };
 
 HyperRead hyper_read(const at::Tensor& streams, const HyperWeights& weights,
-                     const HyperOptions& options);
+                     const HyperOptions& options, Backend backend = Backend::tuned);
 
 /// New stream j = write[j]·output + Σᵢ mix[i, j]·streams[i].
 at::Tensor hyper_write(const at::Tensor& streams, const at::Tensor& output, const at::Tensor& write,
-                       const at::Tensor& mix);
+                       const at::Tensor& mix, Backend backend = Backend::tuned);
 
 /// The learned sum of the streams: [tokens, width].
 at::Tensor hyper_collapse(const at::Tensor& streams, const HyperWeights& weights,
-                          const HyperOptions& options);
+                          const HyperOptions& options, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/backend.h"
 #include "ops/weight.h"
 
 namespace lockstep::ops {
@@ -12,7 +13,8 @@ at::Tensor add_bias(const at::Tensor& x, const Weight& bias);
 
 /// Rows `ids` [tokens] (int64) of a table of which `weight` holds the rows from `first_row` on;
 /// zeros for the ids that it does not hold. In the weight's dtype.
-at::Tensor embedding(const at::Tensor& ids, const Weight& weight, int64_t first_row);
+at::Tensor embedding(const at::Tensor& ids, const Weight& weight, int64_t first_row,
+                     Backend backend = Backend::tuned);
 
 /// beta·addend + alpha·(left·right) for batches of matrices in fp32 or bf16, without autograd.
 /// `addend` may be undefined.

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "ops/backend.h"
+
 namespace lockstep::ops {
 
 enum class RopePairs : uint8_t {
@@ -19,6 +21,6 @@ struct Rotation {
 };
 
 /// Rotates x [tokens, heads, width], which may be a slice of wider rows.
-at::Tensor rope(const at::Tensor& x, const Rotation& rotation);
+at::Tensor rope(const at::Tensor& x, const Rotation& rotation, Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "ops/backend.h"
+
 namespace lockstep::ops {
 
 struct ExpertChoice {
@@ -15,7 +17,8 @@ struct ExpertChoice {
 
 /// The best experts for fp32 scores [tokens, experts], as int64 [tokens, top_k], best first.
 /// Ties go to the lowest index.
-at::Tensor choose_experts(const at::Tensor& scores, const ExpertChoice& choice);
+at::Tensor choose_experts(const at::Tensor& scores, const ExpertChoice& choice,
+                          Backend backend = Backend::tuned);
 
 /// The tokens × top_k assignments in order of expert, and within an expert in order of token.
 struct ExpertOrder {
@@ -24,14 +27,16 @@ struct ExpertOrder {
   at::Tensor counts;             ///< int64 [experts]
 };
 
-ExpertOrder order_by_expert(const at::Tensor& experts, int64_t expert_count);
+ExpertOrder order_by_expert(const at::Tensor& experts, int64_t expert_count,
+                            Backend backend = Backend::tuned);
 
 /// Copies each token of x [tokens, width] to its rows: [tokens·top_k, width].
-at::Tensor spread_to_rows(const at::Tensor& x, const at::Tensor& row_of_assignment);
+at::Tensor spread_to_rows(const at::Tensor& x, const at::Tensor& row_of_assignment,
+                          Backend backend = Backend::tuned);
 
 /// Each token's rows summed with fp32 weights [tokens, top_k]: [tokens, width].
 at::Tensor combine_rows(const at::Tensor& rows, const at::Tensor& weights,
-                        const at::Tensor& row_of_assignment);
+                        const at::Tensor& row_of_assignment, Backend backend = Backend::tuned);
 
 /// Row i of the result is row order[i] of x [rows, …]. `order` (int64) is a permutation.
 at::Tensor permute_rows(const at::Tensor& x, const at::Tensor& order);

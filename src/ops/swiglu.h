@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ops/backend.h"
 #include "ops/weight.h"
 
 namespace lockstep::ops {
@@ -16,6 +17,7 @@ struct SwigluOptions {
 };
 
 /// (silu(gate)·up) · downᵀ for gate_up [tokens, 2·inner], gate first, and down [width, inner].
-at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options);
+at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options,
+                       Backend backend = Backend::tuned);
 
 }  // namespace lockstep::ops

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string_view>
+
+#include "ops/dropout.h"
+#include "ops/weight.h"
+
+namespace lockstep::ops {
+
+/// In an expected shape: an axis of any size.
+constexpr int64_t kAny = -1;
+
+/// Checks one operation's arguments, which kernels then trust. Each check throws an Error that
+/// names the operation, the argument, and what was expected and found.
+class Arguments {
+ public:
+  /// All tensors must be on the device of `first`.
+  Arguments(std::string_view operation, const at::Tensor& first);
+
+  void tensor(std::string_view name, const at::Tensor& given, at::ScalarType dtype,
+              at::IntArrayRef shape) const;
+  /// A tensor in fp32 or bf16.
+  void activation(std::string_view name, const at::Tensor& given, at::IntArrayRef shape) const;
+  void contiguous(std::string_view name, const at::Tensor& given, at::ScalarType dtype,
+                  at::IntArrayRef shape) const;
+  void weight(std::string_view name, const Weight& given, at::ScalarType dtype,
+              at::IntArrayRef shape) const;
+  /// int64 values in [0, end). Only those on the host are read.
+  void indices(std::string_view name, const at::Tensor& given, at::IntArrayRef shape,
+               int64_t end) const;
+  /// Returns the settings with their keys contiguous and on the device.
+  Dropout dropout(const Dropout& given, int64_t tokens) const;
+
+ private:
+  std::string_view operation_;
+  c10::Device device_;
+};
+
+/// x without its history, copied only if its last axis is not dense.
+at::Tensor with_dense_rows(const at::Tensor& x);
+
+/// A new uninitialised fp32 tensor on the device of `like`.
+at::Tensor empty_fp32(at::IntArrayRef shape, const at::Tensor& like);
+
+}  // namespace lockstep::ops

@@ -1,0 +1,94 @@
+#include "ops/attention.h"
+
+#include <ATen/ATen.h>
+
+#include <limits>
+
+#include "base/error.h"
+#include "ops/arguments.h"
+#include "ops/autograd.h"
+#include "ops/kernels.h"
+
+namespace lockstep::ops {
+namespace {
+
+void check_mask(const KeyRanges* mask, int64_t queries, int64_t keys) {
+  if (mask == nullptr || std::ssize(mask->begin) != queries || std::ssize(mask->end) != queries) {
+    throw Error("attention: the mask must have a range for each of the {} queries", queries);
+  }
+  for (int64_t query = 0; query < queries; ++query) {
+    const int64_t begin = mask->begin[query];
+    const int64_t end = mask->end[query];
+    if (begin < end && (begin < 0 || end > keys)) {
+      throw Error("attention: query {} sees keys [{}, {}), but there are {}", query, begin, end,
+                  keys);
+    }
+  }
+}
+
+AttentionOptions checked(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                         AttentionOptions options) {
+  const Arguments check("attention", q);
+  check.activation("q", q, {kAny, kAny, kAny});
+  check.tensor("k", k, q.scalar_type(), {kAny, kAny, q.size(2)});
+  check.tensor("v", v, q.scalar_type(), {k.size(0), k.size(1), kAny});
+  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
+    throw Error("attention: {} query heads cannot share {} key/value heads", q.size(1), k.size(1));
+  }
+  check_mask(options.mask.get(), q.size(0), k.size(0));
+  options.dropout = check.dropout(options.dropout, q.size(0));
+  return options;
+}
+
+/// Swaps tokens and heads. Always a copy, so that keeping it keeps no wider rows alive.
+at::Tensor transposed(const at::Tensor& x, at::ScalarType dtype) {
+  return at::empty({x.size(1), x.size(0), x.size(2)}, x.options().dtype(dtype))
+      .copy_(x.detach().transpose(0, 1));
+}
+
+/// Keys and values are kept in their own dtype, and widened for each pass.
+AttentionRows widened(const AttentionRows& rows) {
+  return {rows.q, rows.k.to(at::kFloat), rows.v.to(at::kFloat), rows.output};
+}
+
+Tensors input_grads(const AttentionRows& kept, const AttentionOptions& options,
+                    const at::Tensor& log_sum_exp, const at::Tensor& output_grad, Backend backend) {
+  const AttentionRows rows = widened(kept);
+  const AttentionRows grads{.q = at::empty(rows.q.sizes(), rows.q.options()),
+                            .k = at::zeros(rows.k.sizes(), rows.k.options()),
+                            .v = at::zeros(rows.v.sizes(), rows.v.options()),
+                            .output = output_grad.contiguous()};
+  const auto kernel = pick(backend, rows.q, cpu::attention_backward, reference::attention_backward);
+  kernel(rows, options, log_sum_exp, grads);
+  const at::ScalarType dtype = rows.q.scalar_type();
+  return {grads.q, transposed(grads.k, dtype), transposed(grads.v, dtype)};
+}
+
+}  // namespace
+
+AttentionResult attention(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                          const AttentionOptions& options, Backend backend) {
+  const AttentionOptions ready = checked(q, k, v, options);
+  const int64_t queries = q.size(0);
+  const int64_t heads = q.size(1);
+  const at::Tensor output = at::empty({queries, heads, v.size(2)}, q.options());
+  const AttentionRows rows{.q = q.detach().contiguous(),
+                           .k = transposed(k, k.scalar_type()),
+                           .v = transposed(v, v.scalar_type()),
+                           .output = output.detach()};
+  const at::Tensor log_sum_exp = empty_fp32({heads, queries}, q);
+  const at::Tensor maxima = empty_fp32({heads, queries}, q);
+  pick(backend, q, cpu::attention, reference::attention)(widened(rows), ready, log_sum_exp, maxima);
+
+  const Tensors joined = differentiable(
+      {q, k, v}, [&] { return Tensors{output}; },
+      [rows, ready, log_sum_exp, backend](const Tensors& grads) {
+        return input_grads(rows, ready, log_sum_exp, grads[0], backend);
+      });
+  constexpr float kNoLogit = -std::numeric_limits<float>::infinity();
+  return {
+      .output = joined[0],
+      .max_logits = queries > 0 ? maxima.amax(1) : at::full({heads}, kNoLogit, maxima.options())};
+}
+
+}  // namespace lockstep::ops

@@ -1,0 +1,118 @@
+#include "ops/product.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <c10/util/FunctionRef.h>
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <atomic>
+#include <numeric>
+
+namespace lockstep::ops {
+namespace {
+
+bool cpu_multiplies_bf16() {
+  constexpr int64_t kTargets = HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_NEON_BF16;
+  static const bool supported = (hwy::SupportedTargets() & kTargets) != 0;
+  return supported;
+}
+
+void multiply_in_one_dtype(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
+                           double beta, double alpha) {
+  if (out.dim() == 2) {
+    out.addmm_(left, right, beta, alpha);
+  } else {
+    out.baddbmm_(left, right, beta, alpha);
+  }
+}
+
+/// One group's rows of the activations, and its block of the weight.
+struct Group {
+  int64_t index = 0;
+  int64_t first_row = 0;
+  int64_t row_count = 0;
+  int64_t block_rows = 0;
+
+  at::Tensor rows(const at::Tensor& x) const { return x.narrow(0, first_row, row_count); }
+  at::Tensor block(const at::Tensor& weight) const {
+    return weight.narrow(0, index * block_rows, block_rows);
+  }
+};
+
+/// Gives whole groups to the threads, largest first. No result depends on who takes which.
+void spread_over_threads(std::vector<Group> groups, c10::function_ref<void(const Group&)> body) {
+  std::ranges::stable_sort(groups, std::greater{}, &Group::row_count);
+  std::atomic<size_t> next = 0;
+  at::parallel_for(0, std::ssize(groups), 1, [&](int64_t /*begin*/, int64_t /*end*/) {
+    // A worker thread does not inherit its caller's autograd modes.
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
+    for (size_t taken = next++; taken < groups.size(); taken = next++) body(groups[taken]);
+  });
+}
+
+/// Visits the groups that have rows. One that is a large share of the work gets all the threads.
+void for_each_group(const RowGroups& groups, const at::Tensor& weight,
+                    c10::function_ref<void(const Group&)> body) {
+  if (weight.is_meta()) return;
+  const int64_t threads = weight.is_cpu() ? at::get_num_threads() : 1;
+  const int64_t total = std::reduce(groups.begin(), groups.end());
+  std::vector<Group> small;
+  Group group{.block_rows = weight.size(0) / std::ssize(groups)};
+  for (const int64_t count : groups) {
+    group.row_count = count;
+    if (count > 0 && threads > 1 && 2 * count * threads <= total) {
+      small.push_back(group);
+    } else if (count > 0) {
+      body(group);
+    }
+    group.first_row += count;
+    ++group.index;
+  }
+  spread_over_threads(std::move(small), body);
+}
+
+}  // namespace
+
+void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out, double beta,
+              double alpha) {
+  if (out.is_meta()) return;
+  const bool widens = out.dtype() != left.dtype();
+  if (!widens && (out.dtype() == at::kFloat || !out.is_cpu() || cpu_multiplies_bf16())) {
+    multiply_in_one_dtype(left, right, out, beta, alpha);
+  } else if (out.is_cuda() && out.dim() == 2) {
+    at::Tensor result = out;
+    at::addmm_out(result, result, left, right, at::kFloat, beta, alpha);
+  } else {
+    const at::Tensor wide =
+        widens || beta != 0 ? out.to(at::kFloat) : at::empty_like(out, at::kFloat);
+    multiply_in_one_dtype(left.to(at::kFloat), right.to(at::kFloat), wide, beta, alpha);
+    if (!widens) out.copy_(wide);
+  }
+}
+
+at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& weight) {
+  at::Tensor y = at::empty({x.size(0), weight.value.size(0) / std::ssize(groups)}, x.options());
+  for_each_group(groups, weight.value, [&](const Group& group) {
+    multiply(group.rows(x), group.block(weight.value).t(), group.rows(y));
+  });
+  return y;
+}
+
+at::Tensor project_input_grad(const at::Tensor& y_grad, const RowGroups& groups,
+                              const Weight& weight) {
+  at::Tensor x_grad = at::empty({y_grad.size(0), weight.value.size(1)}, y_grad.options());
+  for_each_group(groups, weight.value, [&](const Group& group) {
+    multiply(group.rows(y_grad), group.block(weight.value), group.rows(x_grad));
+  });
+  return x_grad;
+}
+
+void project_weight_grad(const at::Tensor& x, const at::Tensor& y_grad, const RowGroups& groups,
+                         const Weight& weight) {
+  for_each_group(groups, weight.grad, [&](const Group& group) {
+    multiply(group.rows(y_grad).t(), group.rows(x), group.block(weight.grad), /*beta=*/1);
+  });
+}
+
+}  // namespace lockstep::ops

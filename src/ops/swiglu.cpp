@@ -1,0 +1,54 @@
+#include "ops/swiglu.h"
+
+#include <ATen/ATen.h>
+
+#include <limits>
+
+#include "ops/arguments.h"
+#include "ops/autograd.h"
+#include "ops/kernels.h"
+#include "ops/product.h"
+
+namespace lockstep::ops {
+namespace {
+
+at::Tensor activate(const at::Tensor& gate_up, float limit, Backend backend) {
+  at::Tensor activation = at::empty({gate_up.size(0), gate_up.size(1) / 2}, gate_up.options());
+  pick(backend, gate_up, cpu::swiglu, reference::swiglu)(gate_up, limit, activation);
+  return activation;
+}
+
+}  // namespace
+
+at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& groups,
+                               const Weight& down, const SwigluOptions& options, Backend backend) {
+  const at::Tensor input = gate_up.detach().contiguous();
+  const auto limit =
+      static_cast<float>(options.limit.value_or(std::numeric_limits<double>::infinity()));
+  const at::Tensor activation = activate(input, limit, backend);
+  const at::Tensor kept = options.activation == Activation::kept ? activation : at::Tensor();
+  const auto backward = [input, kept, groups, &down, limit, backend](const at::Tensor& grad) {
+    const at::Tensor y_grad = grad.contiguous();
+    if (down.grad.defined()) {
+      project_weight_grad(kept.defined() ? kept : activate(input, limit, backend), y_grad, groups,
+                          down);
+    }
+    const at::Tensor activation_grad = project_input_grad(y_grad, groups, down);
+    at::Tensor input_grad = at::empty(input.sizes(), input.options());
+    const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);
+    kernel(input, limit, activation_grad, input_grad);
+    return input_grad;
+  };
+  return differentiable(gate_up, [&] { return project(activation, groups, down); }, backward);
+}
+
+at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options,
+                       Backend backend) {
+  const Arguments check("swiglu_down", gate_up);
+  check.activation("down", down.value, {kAny, kAny});
+  check.activation("gate_up", gate_up, {kAny, 2 * down.value.size(1)});
+  check.weight("down", down, gate_up.scalar_type(), {kAny, kAny});
+  return grouped_swiglu_down(gate_up, {gate_up.size(0)}, down, options, backend);
+}
+
+}  // namespace lockstep::ops

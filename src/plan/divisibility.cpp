@@ -1,0 +1,98 @@
+#include "plan/divisibility.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "base/text.h"
+#include "plan/degrees.h"
+
+namespace lockstep {
+namespace {
+
+/// The different segments that the parameters of one mesh are split along.
+std::vector<Segment> distinct_segments(const Declarations& model, MeshKind mesh) {
+  std::map<std::pair<std::string, int64_t>, Segment> by_kind;
+  for (const ParamSpec& spec : model.params) {
+    if (spec.mesh != mesh) continue;
+    for (const Segment& segment : spec.split.segments) {
+      by_kind.try_emplace({segment.what, segment.granules}, segment);
+    }
+  }
+  std::vector<Segment> segments;
+  segments.reserve(by_kind.size());
+  for (const auto& [kind, segment] : by_kind) segments.push_back(segment);
+  return segments;
+}
+
+std::vector<int64_t> working_degrees(const std::vector<Segment>& segments) {
+  constexpr int64_t kLargestWorthListing = 1024;
+  std::vector<int64_t> degrees;
+  for (int64_t degree = 1; degree <= kLargestWorthListing; ++degree) {
+    const auto fits = [&](const Segment& segment) { return segment.can_split(degree); };
+    if (std::ranges::all_of(segments, fits)) degrees.push_back(degree);
+  }
+  return degrees;
+}
+
+void check_degree(const std::vector<Segment>& segments, int64_t degree, const Origin& origin,
+                  Findings& findings) {
+  std::vector<std::string> obstacles;
+  for (const Segment& segment : segments) {
+    if (segment.can_split(degree)) continue;
+    obstacles.push_back(fmt::format("{} {}", with_commas(segment.granules), segment.what));
+  }
+  if (obstacles.empty()) return;
+  findings.error(
+      "layout-indivisible", origin,
+      fmt::format("cannot spread {} over {} ranks; use one of {}", fmt::join(obstacles, " and "),
+                  degree, fmt::join(working_degrees(segments), ", ")));
+}
+
+void check_ramp(const Recipe& recipe, const BatchRamp& ramp, int64_t least, Findings& findings) {
+  const Origin origin = recipe.origin("train.batch_ramp");
+  const int64_t growth = recipe.train.global_batch - ramp.start;
+  if (growth < 0 || growth % ramp.increment != 0) {
+    findings.error("batch-ramp", origin,
+                   fmt::format("a batch of {} that grows by {} never equals the global batch of "
+                               "{}; change the ramp, or clear it with train.batch_ramp=null",
+                               ramp.start, ramp.increment, recipe.train.global_batch));
+  } else if (ramp.start % least != 0 || (growth > 0 && ramp.increment % least != 0)) {
+    findings.error("layout-indivisible", origin,
+                   fmt::format("the start, {}, and the increment, {}, must be multiples of {} "
+                               "(data-parallel ranks × micro-batch)",
+                               ramp.start, ramp.increment, least));
+  }
+}
+
+}  // namespace
+
+void check_splits(const Recipe& recipe, const Declarations& model, Findings& findings) {
+  check_degree(distinct_segments(model, MeshKind::dense), recipe.parallel.tensor,
+               recipe.origin("parallel.tensor"), findings);
+  const std::vector<Segment> experts = distinct_segments(model, MeshKind::expert);
+  check_degree(experts, recipe.parallel.expert, recipe.origin("parallel.expert"), findings);
+  if (experts.empty() && recipe.parallel.expert > 1) {
+    findings.error("layout-indivisible", recipe.origin("parallel.expert"),
+                   fmt::format("the model has no experts to spread over {} ranks; use 1",
+                               recipe.parallel.expert));
+  }
+}
+
+void check_batches(const Recipe& recipe, const Layout& layout, Findings& findings) {
+  const TrainSettings& train = recipe.train;
+  const int64_t least = layout.data * train.micro_batch;
+  if (train.global_batch % least != 0) {
+    findings.error("layout-indivisible", recipe.origin("train.global_batch"),
+                   fmt::format("a global batch of {} is not a multiple of {} ({} data-parallel "
+                               "ranks × micro-batch {}); use {}, or change the other two",
+                               train.global_batch, least, layout.data, train.micro_batch,
+                               divide_up(train.global_batch, least) * least));
+  }
+  if (train.batch_ramp) check_ramp(recipe, *train.batch_ramp, least, findings);
+}
+
+}  // namespace lockstep

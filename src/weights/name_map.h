@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "plan/declarations.h"
+
+namespace lockstep {
+
+/// How the model files of a family name one of our parameters.
+struct NameRule {
+  /// Each spelling lists a name for each part of the parameter, in which `#` stands for the
+  /// expert's number. A spelling of one name without `#` is the whole parameter, in its own shape.
+  /// Any spelling is read, and the first is written.
+  std::vector<std::vector<std::string>> spellings;
+  /// Tensors that repeat the whole parameter. They need not be there, but must be equal if they
+  /// are.
+  std::vector<std::string> written_copies;
+  std::vector<std::string> unwritten_copies;
+};
+
+/// By our name. A parameter without a rule goes by its own name, whole.
+using NameMap = std::map<std::string, NameRule>;
+
+}  // namespace lockstep

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "parallel/store.h"
+#include "plan/plan.h"
+#include "recipe/node.h"
+#include "weights/model_source.h"
+#include "weights/name_map.h"
+
+namespace lockstep {
+
+/// By our parameter name.
+using Dtypes = std::map<std::string, at::ScalarType>;
+
+/// All but the weights that it takes to write a model's files.
+struct ModelFiles {
+  Json config;
+  NameMap names;
+  /// Folders with tokenizer and generation files. Later ones win; if a later one has a tokenizer,
+  /// no tokenizer file of an earlier one survives.
+  std::vector<Path> companions;
+  /// The dtype that each parameter came in. One that is not listed has that of its master copy.
+  Dtypes dtypes;
+
+  at::ScalarType dtype(const ParamSpec& spec) const;
+};
+
+/// Throws one InputError that lists the missing, extra and misshapen tensors. It reads headers, and
+/// of the weights only those that must equal each other. Returns the dtypes that they came in.
+Dtypes check_source(const ModelSource& source, const Declarations& model, const NameMap& names);
+
+/// Fills the master copies, reading only this rank's boxes; of a checkpoint it verifies the files
+/// that they lie in. Not collective. Call refresh() on the store afterwards.
+void load_weights(const ModelSource& source, const Plan& plan, const NameMap& names,
+                  const ParamStore& store, int64_t seed);
+
+}  // namespace lockstep

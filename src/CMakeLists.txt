@@ -8,6 +8,7 @@ lockstep_module(plan plain USES recipe)
 lockstep_module(dialects plain USES plan)
 
 lockstep_module(formats torch USES plan)
+include(formats/dependencies.cmake)
 
 lockstep_module(comm torch USES plan)
 

@@ -13,12 +13,15 @@ struct Row {
   std::vector<int64_t> labels;  ///< Already shifted: what follows ids[i], or kNoTarget.
   std::vector<int32_t> positions;
   std::vector<int32_t> document_starts;  ///< Token i attends from this index up to itself.
-  int64_t length = 0;                    ///< Tokens from here on are padding, with id 0.
+  int64_t length = 0;                    ///< Tokens from here on are one document of padding, id 0.
   int64_t samples = 0;                   ///< How many samples were packed into it.
 };
 
 /// A row of padding alone, which fills a short evaluation batch.
 Row empty_row(int64_t seq_length);
+
+/// Makes the tokens from `first` up to `end` one document, with positions from 0.
+void mark_document(Row& row, int64_t first, int64_t end);
 
 /// Rows by their number in the run. A pure function of the index, and safe to share among threads.
 class Rows {

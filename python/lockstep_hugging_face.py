@@ -1,0 +1,239 @@
+"""Lockstep's one way into Hugging Face's packages: the Hub, tokenizers and chat templates.
+
+The library embeds this file and runs it as a child process. Requests and replies are lines of JSON on
+descriptor 3. A reply, or an item of one, is {"error": message} when the input cannot be used.
+"""
+
+import json
+import os
+import re
+import socket
+import sys
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+Span = tuple[int, int]
+
+CHANNEL = 3
+PLACEHOLDER = "LockstepReplyPlaceholder"
+
+
+class Refusal(Exception):
+    """Input that cannot be used. The message is for the user."""
+
+
+def summary(error: BaseException) -> str:
+    return " ".join(str(error).split()) or type(error).__name__
+
+
+def fetch(name: str, patterns: list[str]) -> Json:
+    from huggingface_hub import constants, errors, snapshot_download
+
+    try:
+        folder = snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"])
+    except errors.GatedRepoError as error:
+        raise Refusal("it is gated; accept its terms on the Hub and set HF_TOKEN") from error
+    except errors.RepositoryNotFoundError as error:
+        raise Refusal("the Hub has no such model, or it is private and needs HF_TOKEN") from error
+    except Exception as error:
+        if constants.HF_HUB_OFFLINE:
+            raise Refusal(f"HF_HUB_OFFLINE is set, and {constants.HF_HUB_CACHE} lacks it") from error
+        raise Refusal(summary(error)) from error
+    return {"folder": str(Path(folder).absolute())}
+
+
+class ChatTemplate:
+    """Renders conversations and finds the replies in the text.
+
+    A conversation is rendered a second time with a placeholder for each reply. What lies between the
+    placeholders is the template's own text, and what the real rendering has between those frames is
+    the replies. So a template may trim replies, drop their reasoning or move the system prompt.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        if not tokenizer.chat_template:
+            raise Refusal(
+                "the tokenizer has no chat template; name one that has, such as that of the model's "
+                "instruction-tuned version, or give the rows as `text`"
+            )
+        self.tokenizer = tokenizer
+        question = [{"role": "user", "content": "Hello"}]
+        asked = self.render(question, add_generation_prompt=True)
+        self.reply_header = asked[len(os.path.commonprefix([asked, self.render(question)])) :]
+        answered = self.render([*question, {"role": "assistant", "content": PLACEHOLDER}])
+        self.end_of_turn = self.end_of_turn_pattern(answered.partition(PLACEHOLDER)[2])
+
+    def end_of_turn_pattern(self, after_reply: str) -> re.Pattern[str]:
+        """Matches the added token that follows a reply, or else the line of text that closes one."""
+        closing = re.match(r"\s*\S[^\n]*", after_reply)
+        if closing is None:
+            return re.compile("")
+        added = sorted(filter(str.strip, self.tokenizer.get_added_vocab()), key=len, reverse=True)
+        choices = [r"\s*" + re.escape(token) for token in added]
+        return re.compile("|".join([*choices, re.escape(closing.group().rstrip())]))
+
+    def render(self, messages: list[Json], **options: Any) -> str:
+        try:
+            return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
+        except Exception as error:
+            raise Refusal(f"the chat template rejects the conversation: {summary(error)}") from error
+
+    def frames(self, messages: list[Json], tools: Any) -> list[str]:
+        """The text before, between and after the replies."""
+        blank = {"role": "assistant", "content": PLACEHOLDER}
+        probe = [blank if message["role"] == "assistant" else message for message in messages]
+        *openers, last = self.render(probe, tools=tools).split(PLACEHOLDER)
+        return [*map(self.up_to_reply, openers), last]
+
+    def up_to_reply(self, frame: str) -> str:
+        """Ends a frame where the model starts to write, which may be before an empty think block."""
+        header = frame.rfind(self.reply_header) if self.reply_header else -1
+        return frame[: header + len(self.reply_header)] if header >= 0 else frame.rstrip(" ")
+
+    def reply_spans(self, text: str, messages: list[Json], tools: Any) -> list[Span]:
+        """The characters to train on: each reply through its end-of-turn token."""
+        lost = Refusal(
+            "the replies cannot be located in what the chat template makes of the conversation; use "
+            "another template, give `input_ids` and `labels`, or put the loss on all tokens"
+        )
+        replies = [message for message in messages if message["role"] == "assistant"]
+        first, *frames = self.frames(messages, tools)
+        if len(frames) != len(replies) or not text.startswith(first):
+            raise lost
+        spans = []
+        start = len(first)
+        for number, (reply, frame) in enumerate(zip(replies, frames, strict=True), start=1):
+            if number == len(replies):
+                end = len(text) - len(frame)
+            elif text.startswith(reply["content"] + frame, start):
+                end = start + len(reply["content"])
+            else:
+                end = text.find(frame, start)
+            if end < start or not text.startswith(frame, end):
+                raise lost
+            closing = self.end_of_turn.match(frame)
+            if reply.get("weight") != 0:
+                spans.append((start, end + (closing.end() if closing else 0)))
+            start = end + len(frame)
+        return spans
+
+
+def tokens_within(offsets: list[Span], spans: list[Span]) -> list[Span]:
+    """For each span of characters, the range of the tokens that overlap it."""
+    ranges = []
+    token = 0
+    for start, end in spans:
+        while token < len(offsets) and offsets[token][1] <= start:
+            token += 1
+        first = token
+        while token < len(offsets) and offsets[token][0] < end:
+            token += 1
+        ranges.append((first, token))
+    return ranges
+
+
+class Encoder:
+    """Turns texts and conversations into ids."""
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        self.template: ChatTemplate | None = None
+        bare, wrapped = self.ids("a"), tokenizer("a")["input_ids"]
+        self.opening: list[int] = wrapped[: wrapped.index(bare[0])] if bare else []
+        self.closing: list[int] = [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]
+
+    def ids(self, text: str) -> list[int]:
+        return list(self.tokenizer(text, add_special_tokens=False)["input_ids"])
+
+    def encode(self, items: list[Json], replies_only: bool) -> list[Json]:
+        """One result an item, or else a list whose last entry is the error of the item at its place."""
+        texts = []
+        spans: list[list[Span] | None] = []
+        for item in items:
+            try:
+                text, replies = self.text_and_replies(item, replies_only)
+            except Refusal as refusal:
+                return [{}] * len(texts) + [{"error": str(refusal)}]
+            texts.append(text)
+            spans.append(replies)
+        has_spans = any(replies is not None for replies in spans)
+        batch = self.tokenizer(
+            texts, add_special_tokens=False, return_attention_mask=False, return_offsets_mapping=has_spans
+        )
+        results = []
+        for index, (item, ids, replies) in enumerate(zip(items, batch["input_ids"], spans, strict=True)):
+            result: Json = {"ids": self.document_part(item, ids) if "text" in item else ids}
+            if replies is not None:
+                result["targets"] = tokens_within(batch["offset_mapping"][index], replies)
+            results.append(result)
+        return results
+
+    def text_and_replies(self, item: Json, replies_only: bool) -> tuple[str, list[Span] | None]:
+        if "text" in item:
+            return item["context"] + item["text"], None
+        self.template = self.template or ChatTemplate(self.tokenizer)
+        text = self.template.render(item["messages"], tools=item["tools"])
+        if not replies_only:
+            return text, None
+        if not self.tokenizer.is_fast:
+            raise Refusal("the replies cannot be located because the tokenizer has no tokenizer.json")
+        return text, self.template.reply_spans(text, item["messages"], item["tools"])
+
+    def document_part(self, item: Json, ids: list[int]) -> list[int]:
+        """Removes the ids of the context, and marks the start and the end of the document."""
+        if item["context"]:
+            context = self.ids(item["context"])
+            ids = ids[len(context) :] if ids[: len(context)] == context else self.ids(item["text"])
+        elif ids[: len(self.opening)] != self.opening:
+            ids = self.opening + ids
+        if item["is_last"] and ids[-1:] != self.closing:
+            ids = ids + self.closing
+        return ids
+
+
+def load_encoder(folder: str) -> Encoder:
+    from transformers import AutoTokenizer
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+    except Exception as error:
+        raise Refusal(f"cannot load the tokenizer in {folder}: {summary(error)}") from error
+    return Encoder(tokenizer)
+
+
+class Server:
+    def __init__(self) -> None:
+        self.encoders: dict[str, Encoder] = {}
+
+    def answer(self, request: Json) -> Json:
+        try:
+            if request["action"] == "fetch":
+                return fetch(request["name"], request["patterns"])
+            folder = request["tokenizer"]
+            if folder not in self.encoders:
+                self.encoders[folder] = load_encoder(folder)
+            return {"items": self.encoders[folder].encode(request["items"], request["replies_only"])}
+        except Refusal as refusal:
+            return {"error": str(refusal)}
+        except ImportError as error:
+            way_out = "set LOCKSTEP_PYTHON to a Python that has transformers and jinja2"
+            return {"error": f"{sys.executable}: {summary(error)}; {way_out}"}
+
+
+def main() -> None:
+    # transformers would spend seconds importing PyTorch, which tokenising does not use.
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    server = Server()
+    with socket.socket(fileno=CHANNEL) as channel, channel.makefile("rb") as requests:
+        for line in requests:
+            reply = server.answer(json.loads(line))
+            channel.sendall(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/files.h"
+#include "data/record.h"
+#include "formats/python_helper.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// The built-in `bytes` tokenizer, one of Hugging Face's, or none. Python starts only when one of
+/// Hugging Face's has something to encode.
+class Tokenizer {
+ public:
+  /// `name` is `bytes`, a folder or a Hub name. Without one, the tokenizer is the model's, if any.
+  Tokenizer(const std::optional<std::string>& name, const std::optional<Path>& model_folder);
+
+  /// Empty when there is no tokenizer.
+  const std::string& name() const { return name_; }
+
+  /// Changes with the tokenizer's files and its chat template. Empty when there is no tokenizer.
+  const std::string& fingerprint() const { return fingerprint_; }
+
+  const std::optional<Path>& folder() const { return folder_; }
+
+  /// The tokens of each record of `file`. Throws InputError with the place of one that has none.
+  std::vector<Tokens> encode(const Path& file, std::span<const Record> records, LossOn loss_on);
+
+ private:
+  Json ask_helper(std::span<const Record> records, LossOn loss_on);
+
+  std::string name_;
+  std::string fingerprint_;
+  std::optional<Path> folder_;
+  std::optional<PythonHelper> helper_;
+};
+
+}  // namespace lockstep

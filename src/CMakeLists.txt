@@ -11,6 +11,8 @@ lockstep_module(formats torch USES plan)
 include(formats/dependencies.cmake)
 
 lockstep_module(comm torch USES plan)
+set_source_files_properties(comm/backends.cpp PROPERTIES
+  COMPILE_OPTIONS -idirafter${CMAKE_CURRENT_SOURCE_DIR}/comm/stubs)
 
 lockstep_module(ops torch USES plan LINKS hwy::hwy)
 

@@ -127,6 +127,11 @@ int64_t row_bytes(const at::Tensor& tensor) {
   return c10::multiply_integers(tensor.sizes().slice(1)) * tensor.element_size();
 }
 
+std::vector<int64_t> in_bytes(std::vector<int64_t> rows, const at::Tensor& tensor) {
+  for (int64_t& count : rows) count *= row_bytes(tensor);
+  return rows;
+}
+
 at::Tensor borrow_elements(const at::Tensor& tensor) {
   return borrow(tensor, tensor.numel(), tensor.scalar_type());
 }

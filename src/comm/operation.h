@@ -35,6 +35,9 @@ void check_operation(const Operation& operation, int rank, int size);
 /// The bytes from one row of a contiguous tensor to the next, also when it has no rows.
 int64_t row_bytes(const at::Tensor& tensor);
 
+/// Counts of a tensor's rows as counts of bytes.
+std::vector<int64_t> in_bytes(std::vector<int64_t> rows, const at::Tensor& tensor);
+
 /// A contiguous tensor's memory as a flat tensor that does not own it. Writing through it escapes
 /// autograd, and whoever drops it last frees nothing.
 at::Tensor borrow_elements(const at::Tensor& tensor);

@@ -1,5 +1,6 @@
 #include "dialects/read.h"
 
+#include "dialects/mindformers/translate.h"
 #include "recipe/load.h"
 #include "recipe/yaml.h"
 
@@ -8,7 +9,11 @@ namespace lockstep {
 Recipe read_recipe(const Path& path, const std::vector<std::string>& overrides,
                    Findings& findings) {
   Node document = read_yaml_file(path, findings);
-  return load_recipe(std::move(document), path, parse_overrides(overrides, findings), findings);
+  const std::vector<Override> changes = parse_overrides(overrides, findings);
+  if (mindformers::recognises(document)) {
+    return mindformers::translate(std::move(document), path, changes, findings);
+  }
+  return load_recipe(std::move(document), path, changes, findings);
 }
 
 }  // namespace lockstep

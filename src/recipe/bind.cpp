@@ -14,7 +14,7 @@ class Binder {
       : recipe_(recipe), findings_(findings), schema_(schema_of(recipe)) {}
 
   void bind_section(const Node& section, const std::string& section_key) {
-    const std::vector<std::string> names = names_in(section_key);
+    const std::vector<std::string> names = names_in(section_key, keys_);
     for (const Node& entry : section.children) {
       try {
         if (std::ranges::find(names, entry.key) == names.end()) refuse_key(entry, names);
@@ -34,21 +34,9 @@ class Binder {
     } else if (entry.kind == Node::Kind::map) {
       bind_section(entry, key);
     } else {
-      refuse_type(entry, fmt::format("a map of settings, such as {}.{}", key, names_in(key).at(0)));
+      refuse_type(entry,
+                  fmt::format("a map of settings, such as {}.{}", key, names_in(key, keys_).at(0)));
     }
-  }
-
-  /// The settings and sections directly inside a section.
-  std::vector<std::string> names_in(const std::string& section) const {
-    const std::string prefix = join_keys(section, "");
-    std::vector<std::string> names;
-    for (const Setting& setting : schema_) {
-      if (!setting.key.starts_with(prefix)) continue;
-      const std::string rest = setting.key.substr(prefix.size());
-      std::string name = rest.substr(0, rest.find('.'));
-      if (names.empty() || names.back() != name) names.push_back(std::move(name));
-    }
-    return names;
   }
 
   [[noreturn]] void refuse_key(const Node& entry, const std::vector<std::string>& names) const {
@@ -74,6 +62,7 @@ class Binder {
   Recipe& recipe_;
   Findings& findings_;
   std::vector<Setting> schema_;
+  std::vector<std::string> keys_ = native_keys();
 };
 
 void check_rivals(const Recipe& recipe, Findings& findings) {
@@ -129,7 +118,9 @@ void report_idle_settings(Recipe& recipe, Findings& findings) {
     if (!condition || condition->holds || settings[index].write() == defaults[index].write()) {
       continue;
     }
-    findings.add({condition->severity, "no-effect", recipe.origin(settings[index].key),
+    const Origin origin = recipe.origin(settings[index].key);
+    if (origin.place == Place{recipe.file}) continue;  // A dialect's default, which nobody wrote.
+    findings.add({condition->severity, "no-effect", origin,
                   fmt::format("has no effect unless {}", condition->text)});
   }
 }

@@ -14,11 +14,6 @@ constexpr const char* kSources = "a path, or a list of paths or of {path, weight
 
 bool is_map(const Node& node) { return node.kind == Node::Kind::map; }
 
-/// A list's items; anything else is a list of one.
-std::vector<Node> items_of(const Node& node) {
-  return node.kind == Node::Kind::list ? node.children : std::vector<Node>{node};
-}
-
 /// The entry that a map of this description cannot do without.
 const Node& required(const Node& map, std::string_view name, std::string_view description) {
   const Node* entry = map.find_value(name);

@@ -1,7 +1,5 @@
 #include "recipe/load.h"
 
-#include <fmt/ranges.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -13,9 +11,6 @@
 
 namespace lockstep {
 namespace {
-
-/// The one setting whose own keys have dots.
-constexpr std::string_view kModules = "train.recompute_modules";
 
 /// Clears what `value`, about to be set at `key`, replaces from an earlier file.
 void clear_rival(Node& tree, std::string_view key, const Node& value) {
@@ -94,16 +89,7 @@ std::string_view rival_of(std::string_view key) {
 
 void apply_override(Node& tree, const Override& change) {
   if (change.value.kind != Node::Kind::null) clear_rival(tree, change.key, change.value);
-  if (change.key == kModules || !is_within(change.key, kModules)) {
-    tree.put(change.key, change.value);
-    return;
-  }
-  const Node* earlier = tree.find_value(kModules);
-  Node modules = earlier != nullptr ? *earlier : Node{.origin = change.value.origin};
-  Node entry = change.value;
-  entry.key = change.key.substr(kModules.size() + 1);
-  modules.put(std::move(entry));
-  tree.put(kModules, std::move(modules));
+  put_override(tree, change, "train.recompute_modules");
 }
 
 Recipe load_recipe(Node document, const Path& file, const std::vector<Override>& overrides,

@@ -117,6 +117,12 @@ const Node* Node::find_value(std::string_view path) const {
   return rest.empty() ? entry : entry->find_value(rest);
 }
 
+bool Node::has(std::string_view path) const {
+  const auto [name, rest] = split_first(path);
+  const Node* entry = find(name);
+  return entry != nullptr && (rest.empty() || entry->has(rest));
+}
+
 Node& Node::put(Node entry) {
   if (kind != Kind::map) *this = {.kind = Kind::map, .key = key, .origin = origin};
   if (Node* existing = entry_of(*this, entry.key)) return *existing = std::move(entry);

@@ -31,6 +31,9 @@ struct Node {
   /// The value at a dotted path such as "train.steps", or nullptr if it is absent or null.
   const Node* find_value(std::string_view path) const;
 
+  /// Whether the dotted path is written, even as null.
+  bool has(std::string_view path) const;
+
   /// Adds the entry named `entry.key`, or replaces it. Any other kind of node becomes a map.
   Node& put(Node entry);
 

@@ -9,8 +9,6 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* kCommandLine = "command line";
-
 bool is_dotted_name(std::string_view key) {
   return !key.empty() && !key.starts_with('.') && !key.ends_with('.') &&
          key.find("..") == std::string_view::npos && std::ranges::count(key, '.') < kMaxNesting;
@@ -70,6 +68,19 @@ std::vector<Override> parse_overrides(const std::vector<std::string>& arguments,
     }
   }
   return overrides;
+}
+
+void put_override(Node& tree, const Override& change, std::string_view dotted_map) {
+  if (change.key == dotted_map || !is_within(change.key, dotted_map)) {
+    tree.put(change.key, change.value);
+    return;
+  }
+  const Node* earlier = tree.find_value(dotted_map);
+  Node map = earlier != nullptr ? *earlier : Node{.origin = change.value.origin};
+  Node entry = change.value;
+  entry.key = change.key.substr(dotted_map.size() + 1);
+  map.put(std::move(entry));
+  tree.put(dotted_map, std::move(map));
 }
 
 }  // namespace lockstep

@@ -283,6 +283,13 @@ std::vector<Setting> schema_of(Recipe& recipe) {
   return table.take();
 }
 
+std::vector<std::string> native_keys() {
+  Recipe recipe;
+  std::vector<std::string> keys;
+  for (Setting& setting : schema_of(recipe)) keys.push_back(std::move(setting.key));
+  return keys;
+}
+
 bool is_megatron_corpus(const DataSource& source) {
   const Path extension = Path(source.path).extension();
   return extension != ".txt" && extension != ".jsonl" && extension != ".parquet";

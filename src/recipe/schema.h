@@ -32,6 +32,9 @@ struct Setting {
 /// conditions describe the recipe as it is now.
 std::vector<Setting> schema_of(Recipe& recipe);
 
+/// The dotted key of every setting.
+std::vector<std::string> native_keys();
+
 /// Two keys that give the same quantity in different ways, so that only one may be set.
 struct Rivals {
   std::string_view usual;

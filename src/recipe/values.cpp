@@ -71,6 +71,17 @@ void refuse_type(const Node& node, std::string_view description) {
   throw BadValue("wrong-type", node, mismatch(node, description));
 }
 
+std::vector<std::string> names_in(std::string_view section, const std::vector<std::string>& keys) {
+  const std::string prefix = join_keys(section, "");
+  std::vector<std::string> names;
+  for (const std::string& key : keys) {
+    if (!key.starts_with(prefix)) continue;
+    std::string name = key.substr(prefix.size(), key.find('.', prefix.size()) - prefix.size());
+    if (std::ranges::find(names, name) == names.end()) names.push_back(std::move(name));
+  }
+  return names;
+}
+
 std::string unknown_key_message(std::string_view name, const std::vector<std::string>& known) {
   const std::string hint = did_you_mean(name, known);
   if (!hint.empty()) return "is not a known key" + hint;
@@ -142,6 +153,10 @@ ValueType<std::string> one_of(const std::vector<std::string>& names) {
     return name;
   };
   return {description, read, as_json<std::string>};
+}
+
+std::vector<Node> items_of(const Node& node) {
+  return node.kind == Node::Kind::list ? node.children : std::vector<Node>{node};
 }
 
 std::string spelling(const Node& node) {

@@ -35,6 +35,9 @@ class BadValue : public InputError {
 /// Throws a BadValue if the map has a key outside `known`.
 void refuse_unknown_keys(const Node& map, const std::vector<std::string>& known);
 
+/// The names directly inside a section, given every dotted key. The top level is "".
+std::vector<std::string> names_in(std::string_view section, const std::vector<std::string>& keys);
+
 /// "is not a known key", with the nearest known key, or else all of them.
 std::string unknown_key_message(std::string_view name, const std::vector<std::string>& known);
 
@@ -116,6 +119,9 @@ ValueType<std::array<double, Count>> reals(Interval interval) {
           },
           [](const std::array<double, Count>& values) { return Json(values); }};
 }
+
+/// A list's items; anything else is a list of one.
+std::vector<Node> items_of(const Node& node);
 
 /// A scalar's spelling in its file.
 std::string spelling(const Node& node);

@@ -5,10 +5,10 @@
 #include <gmock/gmock.h>
 
 #include <atomic>
-#include <numeric>
 #include <thread>
 
 #include "comm/failure.h"
+#include "support/ranks.h"
 #include "support/scratch.h"
 
 namespace lockstep {
@@ -21,9 +21,7 @@ using ::testing::ThrowsMessage;
 using GroupBody = std::function<void(Group&)>;
 
 void run_in_one_group(int ranks, const GroupBody& body) {
-  std::vector<int> everyone(ranks);
-  std::iota(everyone.begin(), everyone.end(), 0);
-  run_on_threads(ranks, [&](World& world) { body(*world.make_group("all", everyone)); });
+  run_on_threads(ranks, [&](World& world) { body(*testing::group_of_all(world)); });
 }
 
 std::string failure_of(int ranks, const GroupBody& body) {

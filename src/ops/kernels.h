@@ -51,105 +51,103 @@ struct SinkhornSteps {
   double eps = 0;
 };
 
-namespace signature {
-
 using In = const at::Tensor&;
 using Out = const at::Tensor&;
 
-using AdamwUpdate = void(In grad, const AdamwStep& step, Out weight, Out mean, Out variance);
-using SumOfSquares = void(In tensor, Out sum);
+namespace reference {
+
+void adamw_update(In grad, const AdamwStep& step, Out weight, Out mean, Out variance);
+void sum_of_squares(In tensor, Out sum);
 
 /// `log_sum_exp` is fp32 [heads, queries], and 0 for a query that sees no key. `maxima` has its
 /// shape, and holds each query's largest logit.
-using Attention = void(const AttentionRows& rows, const AttentionOptions& options, Out log_sum_exp,
-                       Out maxima);
+void attention(const AttentionRows& rows, const AttentionOptions& options, Out log_sum_exp,
+               Out maxima);
 /// Reads grads.output, writes grads.q, and adds to grads.k and grads.v.
-using AttentionBackward = void(const AttentionRows& rows, const AttentionOptions& options,
-                               In log_sum_exp, const AttentionRows& grads);
+void attention_backward(const AttentionRows& rows, const AttentionOptions& options, In log_sum_exp,
+                        const AttentionRows& grads);
 
-using Drop = void(In x, const Dropout& settings, Out y);
+void drop(In x, const Dropout& settings, Out y);
 
 /// Rows outside the table read as zeros.
-using LookUp = void(In table, In rows, Out y);
+void look_up(In table, In rows, Out y);
 /// Adds to `table_grad`.
-using LookUpBackward = void(In y_grad, In rows, Out table_grad);
+void look_up_backward(In y_grad, In rows, Out table_grad);
 
-using LogSumExp = void(In logits, Out log_sum_exp);
+void log_sum_exp(In logits, Out result);
 /// A token whose column lies outside the logits has no loss here. Given a scale, the logits are
 /// replaced by their gradient.
-using CrossEntropy = void(In log_sum_exp, In columns, std::optional<double> gradient_scale,
-                          Out logits, Out losses);
+void cross_entropy(In log_sum_exp, In columns, std::optional<double> gradient_scale, Out logits,
+                   Out losses);
 
-using MixStreams = void(const StreamTerms& terms, Out mixed);
-using MixStreamsBackward = void(const StreamTerms& terms, In mixed_grad, const StreamTerms& grads);
-using Sinkhorn = void(In logits, const SinkhornSteps& steps, Out mix);
-using SinkhornBackward = void(In logits, const SinkhornSteps& steps, In mix_grad, Out logits_grad);
+void mix_streams(const StreamTerms& terms, Out mixed);
+void mix_streams_backward(const StreamTerms& terms, In mixed_grad, const StreamTerms& grads);
+void sinkhorn(In logits, const SinkhornSteps& steps, Out mix);
+void sinkhorn_backward(In logits, const SinkhornSteps& steps, In mix_grad, Out logits_grad);
 
 /// x is [tokens, heads, width], and `reciprocal` fp32 [tokens, heads].
-using RmsNorm = void(In x, In weight, double eps, Out y, Out reciprocal);
+void rms_norm(In x, In weight, double eps, Out y, Out reciprocal);
 /// Adds to `weight_grad`, if that is defined.
-using RmsNormBackward = void(In x, In weight, In reciprocal, In y_grad, Out x_grad,
-                             Out weight_grad);
+void rms_norm_backward(In x, In weight, In reciprocal, In y_grad, Out x_grad, Out weight_grad);
 
 /// A `direction` of −1 turns back.
-using Rotate = void(In x, const Rotation& rotation, float direction, Out y);
+void rotate(In x, const Rotation& rotation, float direction, Out y);
 
-using ChooseExperts = void(In scores, const ExpertChoice& choice, Out experts);
-using OrderByExpert = void(In experts, const ExpertOrder& order);
+void choose_experts(In scores, const ExpertChoice& choice, Out experts);
+void order_by_expert(In experts, const ExpertOrder& order);
 /// For these two, undefined weights are ones.
-using Spread = void(In x, In weights, In row_of_assignment, Out rows);
-using Combine = void(In rows, In weights, In row_of_assignment, Out x);
+void spread(In x, In weights, In row_of_assignment, Out rows);
+void combine(In rows, In weights, In row_of_assignment, Out x);
 /// Each token of x times each of its rows: fp32 [tokens, top_k].
-using RowProducts = void(In rows, In x, In row_of_assignment, Out products);
+void row_products(In rows, In x, In row_of_assignment, Out products);
 
 /// An infinite `limit` clamps nothing.
-using Swiglu = void(In gate_up, float limit, Out activation);
-using SwigluBackward = void(In gate_up, float limit, In activation_grad, Out gate_up_grad);
+void swiglu(In gate_up, float limit, Out activation);
+void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_grad);
 
-}  // namespace signature
+}  // namespace reference
 
-#define LOCKSTEP_DECLARE_KERNELS                      \
-  signature::AdamwUpdate adamw_update;                \
-  signature::SumOfSquares sum_of_squares;             \
-  signature::Attention attention;                     \
-  signature::AttentionBackward attention_backward;    \
-  signature::Drop drop;                               \
-  signature::LookUp look_up;                          \
-  signature::LookUpBackward look_up_backward;         \
-  signature::LogSumExp log_sum_exp;                   \
-  signature::CrossEntropy cross_entropy;              \
-  signature::MixStreams mix_streams;                  \
-  signature::MixStreamsBackward mix_streams_backward; \
-  signature::Sinkhorn sinkhorn;                       \
-  signature::SinkhornBackward sinkhorn_backward;      \
-  signature::RmsNorm rms_norm;                        \
-  signature::RmsNormBackward rms_norm_backward;       \
-  signature::Rotate rotate;                           \
-  signature::ChooseExperts choose_experts;            \
-  signature::OrderByExpert order_by_expert;           \
-  signature::Spread spread;                           \
-  signature::Combine combine;                         \
-  signature::RowProducts row_products;                \
-  signature::Swiglu swiglu;                           \
-  signature::SwigluBackward swiglu_backward;
+namespace cpu {
 
-namespace reference {
-LOCKSTEP_DECLARE_KERNELS
-}
+/// Gives the twin of a reference kernel that is compiled for this processor.
+template <auto& kernel>
+using Twin = decltype (&kernel)();
 
-namespace cpu = reference;
+Twin<reference::adamw_update> adamw_update;
+Twin<reference::sum_of_squares> sum_of_squares;
+Twin<reference::attention> attention;
+Twin<reference::attention_backward> attention_backward;
+Twin<reference::drop> drop;
+Twin<reference::look_up> look_up;
+Twin<reference::look_up_backward> look_up_backward;
+Twin<reference::log_sum_exp> log_sum_exp;
+Twin<reference::cross_entropy> cross_entropy;
+Twin<reference::mix_streams> mix_streams;
+Twin<reference::mix_streams_backward> mix_streams_backward;
+Twin<reference::sinkhorn> sinkhorn;
+Twin<reference::sinkhorn_backward> sinkhorn_backward;
+Twin<reference::rms_norm> rms_norm;
+Twin<reference::rms_norm_backward> rms_norm_backward;
+Twin<reference::rotate> rotate;
+Twin<reference::choose_experts> choose_experts;
+Twin<reference::order_by_expert> order_by_expert;
+Twin<reference::spread> spread;
+Twin<reference::combine> combine;
+Twin<reference::row_products> row_products;
+Twin<reference::swiglu> swiglu;
+Twin<reference::swiglu_backward> swiglu_backward;
 
-#undef LOCKSTEP_DECLARE_KERNELS
+}  // namespace cpu
 
 template <typename... Args>
 using Kernel = void (*)(Args...);
 
 /// The kernel for the device that holds `tensor`. That for shape-only tensors does nothing.
 template <typename... Args>
-Kernel<Args...> pick(Backend backend, const at::Tensor& tensor, Kernel<Args...> for_cpu,
+Kernel<Args...> pick(Backend backend, const at::Tensor& tensor, Kernel<Args...> (*for_cpu)(),
                      Kernel<Args...> plain) {
   if (tensor.is_meta()) return [](Args...) {};
-  return tensor.is_cpu() && backend == Backend::tuned ? for_cpu : plain;
+  return tensor.is_cpu() && backend == Backend::tuned ? for_cpu() : plain;
 }
 
 }  // namespace lockstep::ops

@@ -12,8 +12,7 @@ std::vector<at::Tensor> pieces(const at::Tensor& tensor) { return tensor.flatten
 
 }  // namespace
 
-void adamw_update(const at::Tensor& grad, const AdamwStep& step, const at::Tensor& weight,
-                  const at::Tensor& mean, const at::Tensor& variance) {
+void adamw_update(In grad, const AdamwStep& step, Out weight, Out mean, Out variance) {
   const double mean_correction = 1 - std::pow(step.beta1, step.step);
   const double deviation_correction = std::sqrt(1 - std::pow(step.beta2, step.step));
   const auto grads = pieces(grad);
@@ -30,7 +29,7 @@ void adamw_update(const at::Tensor& grad, const AdamwStep& step, const at::Tenso
   }
 }
 
-void sum_of_squares(const at::Tensor& tensor, const at::Tensor& sum) {
+void sum_of_squares(In tensor, Out sum) {
   sum.zero_();
   for (const at::Tensor& piece : pieces(tensor)) sum.add_(piece.to(at::kDouble).square_().sum());
 }

@@ -4,8 +4,8 @@
 #include <limits>
 
 #include "ops/kernels.h"
-#include "ops/key_span.h"
 #include "ops/reference/random.h"
+#include "ops/span.h"
 
 namespace lockstep::ops::reference {
 namespace {
@@ -91,8 +91,8 @@ class Scores {
 
 }  // namespace
 
-void attention(const AttentionRows& rows, const AttentionOptions& options,
-               const at::Tensor& log_sum_exp, const at::Tensor& maxima) {
+void attention(const AttentionRows& rows, const AttentionOptions& options, Out log_sum_exp,
+               Out maxima) {
   rows.output.zero_();
   log_sum_exp.zero_();
   maxima.fill_(kMasked);
@@ -108,8 +108,8 @@ void attention(const AttentionRows& rows, const AttentionOptions& options,
   }
 }
 
-void attention_backward(const AttentionRows& rows, const AttentionOptions& options,
-                        const at::Tensor& log_sum_exp, const AttentionRows& grads) {
+void attention_backward(const AttentionRows& rows, const AttentionOptions& options, In log_sum_exp,
+                        const AttentionRows& grads) {
   grads.q.zero_();
   const Scores scores(rows, options);
   for (const Block& block : blocks_with_keys(rows, *options.mask)) {

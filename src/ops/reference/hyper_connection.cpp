@@ -29,12 +29,11 @@ std::vector<Normalisation> normalise(const at::Tensor& probabilities, const Sink
 
 }  // namespace
 
-void sinkhorn(const at::Tensor& logits, const SinkhornSteps& steps, const at::Tensor& mix) {
+void sinkhorn(In logits, const SinkhornSteps& steps, Out mix) {
   mix.copy_(normalise(logits.softmax(2), steps).back().result);
 }
 
-void sinkhorn_backward(const at::Tensor& logits, const SinkhornSteps& steps,
-                       const at::Tensor& mix_grad, const at::Tensor& logits_grad) {
+void sinkhorn_backward(In logits, const SinkhornSteps& steps, In mix_grad, Out logits_grad) {
   const at::Tensor probabilities = logits.softmax(2);
   const std::vector<Normalisation> history = normalise(probabilities, steps);
   at::Tensor grad = mix_grad;
@@ -44,14 +43,13 @@ void sinkhorn_backward(const at::Tensor& logits, const SinkhornSteps& steps,
   logits_grad.copy_(probabilities * (grad - (grad * probabilities).sum(2, /*keepdim=*/true)));
 }
 
-void mix_streams(const StreamTerms& terms, const at::Tensor& mixed) {
+void mix_streams(const StreamTerms& terms, Out mixed) {
   const at::Tensor sum = at::bmm(terms.mix.mT(), terms.streams.to(at::kFloat));
   if (terms.output.defined()) sum.addcmul_(terms.write.unsqueeze(2), terms.output.unsqueeze(1));
   mixed.copy_(sum);
 }
 
-void mix_streams_backward(const StreamTerms& terms, const at::Tensor& mixed_grad,
-                          const StreamTerms& grads) {
+void mix_streams_backward(const StreamTerms& terms, In mixed_grad, const StreamTerms& grads) {
   const at::Tensor grad = mixed_grad.to(at::kFloat);
   grads.streams.copy_(at::bmm(terms.mix, grad));
   grads.mix.copy_(at::bmm(terms.streams.to(at::kFloat), grad.mT()));

@@ -30,7 +30,7 @@ at::Tensor dropout_factors(const at::Tensor& draws, const Dropout& dropout) {
   return kept.to(at::kFloat) * dropout_gain(dropout);
 }
 
-void drop(const at::Tensor& x, const Dropout& settings, const at::Tensor& y) {
+void drop(In x, const Dropout& settings, Out y) {
   const at::Tensor columns = at::arange(x.size(1), settings.token_keys.options());
   y.copy_(x * dropout_factors(random_bits(settings.token_keys.unsqueeze(1), columns), settings));
 }

@@ -25,8 +25,7 @@ at::Tensor weighted(const at::Tensor& by_token, const at::Tensor& weights) {
 
 }  // namespace
 
-void choose_experts(const at::Tensor& scores, const ExpertChoice& choice,
-                    const at::Tensor& experts) {
+void choose_experts(In scores, const ExpertChoice& choice, Out experts) {
   if (choice.top_groups == choice.groups) {
     experts.copy_(best_indices(scores, choice.top_k));
     return;
@@ -40,7 +39,7 @@ void choose_experts(const at::Tensor& scores, const ExpertChoice& choice,
   experts.copy_(eligible.gather(1, best_indices(scores.gather(1, eligible), choice.top_k)));
 }
 
-void order_by_expert(const at::Tensor& experts, const ExpertOrder& order) {
+void order_by_expert(In experts, const ExpertOrder& order) {
   const at::Tensor flat = experts.flatten();
   order.assignment_of_row.copy_(flat.argsort(/*stable=*/true, 0, /*descending=*/false));
   order.row_of_assignment.flatten().scatter_(0, order.assignment_of_row,
@@ -48,20 +47,17 @@ void order_by_expert(const at::Tensor& experts, const ExpertOrder& order) {
   order.counts.zero_().scatter_add_(0, flat, at::ones_like(flat));
 }
 
-void spread(const at::Tensor& x, const at::Tensor& weights, const at::Tensor& row_of_assignment,
-            const at::Tensor& rows) {
+void spread(In x, In weights, In row_of_assignment, Out rows) {
   const at::Tensor copies = x.unsqueeze(1).expand({-1, row_of_assignment.size(1), -1});
   rows.index_copy_(0, row_of_assignment.flatten(),
                    weighted(copies, weights).flatten(0, 1).to(rows.scalar_type()));
 }
 
-void combine(const at::Tensor& rows, const at::Tensor& weights, const at::Tensor& row_of_assignment,
-             const at::Tensor& x) {
+void combine(In rows, In weights, In row_of_assignment, Out x) {
   x.copy_(weighted(rows_by_token(rows, row_of_assignment), weights).sum(1));
 }
 
-void row_products(const at::Tensor& rows, const at::Tensor& x, const at::Tensor& row_of_assignment,
-                  const at::Tensor& products) {
+void row_products(In rows, In x, In row_of_assignment, Out products) {
   products.copy_((rows_by_token(rows, row_of_assignment) * x.unsqueeze(1)).sum(2));
 }
 

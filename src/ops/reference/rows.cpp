@@ -26,16 +26,13 @@ at::Tensor half(const at::Tensor& gate_up, int64_t which) {
 
 }  // namespace
 
-void rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps, const at::Tensor& y,
-              const at::Tensor& reciprocal) {
+void rms_norm(In x, In weight, double eps, Out y, Out reciprocal) {
   const at::Tensor wide = x.to(at::kFloat);
   reciprocal.copy_((wide.square().mean(2) + eps).rsqrt());
   y.copy_(wide * reciprocal.unsqueeze(2) * weight);
 }
 
-void rms_norm_backward(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& reciprocal,
-                       const at::Tensor& y_grad, const at::Tensor& x_grad,
-                       const at::Tensor& weight_grad) {
+void rms_norm_backward(In x, In weight, In reciprocal, In y_grad, Out x_grad, Out weight_grad) {
   const at::Tensor normed = x * reciprocal.unsqueeze(2);
   if (weight_grad.defined()) weight_grad.add_((y_grad * normed).sum({0, 1}));
   const at::Tensor normed_grad = y_grad * weight;
@@ -43,7 +40,7 @@ void rms_norm_backward(const at::Tensor& x, const at::Tensor& weight, const at::
   x_grad.copy_((normed_grad - (normed * along_x)) * reciprocal.unsqueeze(2));
 }
 
-void rotate(const at::Tensor& x, const Rotation& rotation, float direction, const at::Tensor& y) {
+void rotate(In x, const Rotation& rotation, float direction, Out y) {
   const at::Tensor cos = rotation.cos.unsqueeze(1);
   const at::Tensor sin = rotation.sin.unsqueeze(1) * direction;
   const at::Tensor first = pair_member(x, rotation, 0);
@@ -53,13 +50,12 @@ void rotate(const at::Tensor& x, const Rotation& rotation, float direction, cons
   pair_member(y, rotation, 1).copy_((second * cos) + (first * sin));
 }
 
-void swiglu(const at::Tensor& gate_up, float limit, const at::Tensor& activation) {
+void swiglu(In gate_up, float limit, Out activation) {
   const at::Tensor wide = gate_up.to(at::kFloat);
   activation.copy_(at::silu(half(wide, 0).clamp_max(limit)) * half(wide, 1).clamp(-limit, limit));
 }
 
-void swiglu_backward(const at::Tensor& gate_up, float limit, const at::Tensor& activation_grad,
-                     const at::Tensor& gate_up_grad) {
+void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_grad) {
   const at::Tensor wide = gate_up.to(at::kFloat);
   const at::Tensor gate = half(wide, 0).clamp_max(limit);
   const at::Tensor up = half(wide, 1).clamp(-limit, limit);
@@ -69,14 +65,13 @@ void swiglu_backward(const at::Tensor& gate_up, float limit, const at::Tensor& a
   half(gate_up_grad, 1).copy_(up_grad.masked_fill_(half(wide, 1).abs() > limit, 0));
 }
 
-void look_up(const at::Tensor& table, const at::Tensor& rows, const at::Tensor& y) {
+void look_up(In table, In rows, Out y) {
   const int64_t size = table.size(0);
   if (size > 0) y.copy_(table.index_select(0, rows.clamp(0, size - 1)));
   y.masked_fill_(~lies_in(rows, size).unsqueeze(1), 0);
 }
 
-void look_up_backward(const at::Tensor& y_grad, const at::Tensor& rows,
-                      const at::Tensor& table_grad) {
+void look_up_backward(In y_grad, In rows, Out table_grad) {
   const int64_t size = table_grad.size(0);
   if (size == 0) return;
   const at::Tensor held = y_grad.to(at::kFloat).masked_fill(~lies_in(rows, size).unsqueeze(1), 0);
@@ -90,13 +85,10 @@ void look_up_backward(const at::Tensor& y_grad, const at::Tensor& rows,
   }
 }
 
-void log_sum_exp(const at::Tensor& logits, const at::Tensor& result) {
-  result.copy_(logits.logsumexp(1));
-}
+void log_sum_exp(In logits, Out result) { result.copy_(logits.logsumexp(1)); }
 
-void cross_entropy(const at::Tensor& log_sum_exp, const at::Tensor& columns,
-                   std::optional<double> gradient_scale, const at::Tensor& logits,
-                   const at::Tensor& losses) {
+void cross_entropy(In log_sum_exp, In columns, std::optional<double> gradient_scale, Out logits,
+                   Out losses) {
   const int64_t size = logits.size(1);
   if (size == 0) {
     losses.zero_();

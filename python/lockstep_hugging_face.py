@@ -43,6 +43,17 @@ def fetch(name: str, patterns: list[str]) -> Json:
     return {"folder": str(Path(folder).absolute())}
 
 
+def check_tool_calls(reply: Json, rendered: str) -> None:
+    """A template that knows no tools leaves calls out without a word."""
+    for call in reply.get("tool_calls") or []:
+        function = call.get("function", call) if isinstance(call, dict) else None
+        name = function.get("name") if isinstance(function, dict) else None
+        if not isinstance(name, str):
+            raise Refusal("a tool call has no `name`")
+        if name not in rendered:
+            raise Refusal(f"the chat template leaves out the call of `{name}`; use one that knows tools")
+
+
 class ChatTemplate:
     """Renders conversations and finds the replies in the text.
 
@@ -65,13 +76,16 @@ class ChatTemplate:
         self.end_of_turn = self.end_of_turn_pattern(answered.partition(PLACEHOLDER)[2])
 
     def end_of_turn_pattern(self, after_reply: str) -> re.Pattern[str]:
-        """Matches the added token that follows a reply, or else the line of text that closes one."""
+        """Matches what closes a reply: all up to the end token, else one added token, else a line."""
         closing = re.match(r"\s*\S[^\n]*", after_reply)
         if closing is None:
             return re.compile("")
         added = sorted(filter(str.strip, self.tokenizer.get_added_vocab()), key=len, reverse=True)
-        choices = [r"\s*" + re.escape(token) for token in added]
-        return re.compile("|".join([*choices, re.escape(closing.group().rstrip())]))
+        tokens = [r"\s*" + re.escape(token) for token in added]
+        line = closing.group().rstrip()
+        if self.tokenizer.eos_token and line.endswith(self.tokenizer.eos_token):
+            return re.compile("|".join([re.escape(line), *tokens]))
+        return re.compile("|".join([*tokens, re.escape(line)]))
 
     def render(self, messages: list[Json], **options: Any) -> str:
         try:
@@ -112,6 +126,7 @@ class ChatTemplate:
                 end = text.find(frame, start)
             if end < start or not text.startswith(frame, end):
                 raise lost
+            check_tool_calls(reply, text[start:end])
             closing = self.end_of_turn.match(frame)
             if reply.get("weight") != 0:
                 spans.append((start, end + (closing.end() if closing else 0)))

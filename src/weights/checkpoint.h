@@ -53,7 +53,7 @@ class CheckpointWriter {
     std::shared_future<std::optional<SavedFile>> shard;  ///< No file if this rank owns nothing.
   };
 
-  void publish_step(const Manifest& manifest) const;
+  void publish_step(Manifest manifest) const;
 
   Path folder_;
   CheckpointSettings settings_;

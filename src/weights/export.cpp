@@ -1,0 +1,65 @@
+#include "weights/export.h"
+
+#include <ATen/ATen.h>
+
+#include <filesystem>
+
+#include "weights/file_tensors.h"
+#include "weights/folder_writer.h"
+#include "weights/shards.h"
+
+namespace lockstep {
+namespace {
+
+/// Writes this rank's share of the files, from shards that `params` describes.
+void write_own_files(const Path& folder, const CheckpointContext& context, const Path& shards,
+                     const std::vector<SavedParam>& params) {
+  const FolderWriter writer(context.plan.model, context.model);
+  const Group& world = context.groups.along(Axis::world);
+  if (world.rank() == 0) writer.write_texts(folder);
+  ShardReader reader(shards, params);
+  for (int64_t index = world.rank(); index < writer.weight_files(); index += world.size()) {
+    writer.write_weights(folder, index, reader);
+  }
+}
+
+}  // namespace
+
+void export_model(const Path& folder, const CheckpointContext& context, const ParamStore& store,
+                  const std::optional<Path>& checkpoint_of_these_weights) {
+  const Groups& groups = context.groups;
+  const Path destination = folder.has_filename() ? folder : folder.parent_path();
+  const Path partial = destination.string() + ".partial";
+  const Path temporary_shards = partial / "shards";
+  if (groups.rank() == 0) std::filesystem::remove_all(partial);
+  groups.barrier("export leftovers");
+
+  if (checkpoint_of_these_weights) {
+    const Checkpoint checkpoint(*checkpoint_of_these_weights);
+    checkpoint.require_params(context.plan.model);
+    write_own_files(partial, context, checkpoint.path(), checkpoint.manifest().params);
+  } else {
+    write_shard(temporary_shards, groups.rank(), owned_tensors(context.plan, store.state()));
+    groups.barrier("export shards");
+    write_own_files(partial, context, temporary_shards, saved_boxes(context.plan));
+  }
+  groups.barrier("export files");
+
+  if (groups.rank() == 0) {
+    std::filesystem::remove_all(temporary_shards);
+    publish(partial, destination);
+  }
+  groups.barrier("export published");
+}
+
+std::map<std::string, at::Tensor> in_file_names(const ParamSpec& spec, const NameMap& names,
+                                                const at::Tensor& logical_matrix) {
+  const at::Tensor matrix = logical_matrix.reshape({spec.rows(), spec.columns()});
+  std::map<std::string, at::Tensor> tensors;
+  for (const FileTensor& part : file_tensors(spec, rule_of(spec, names).spellings.front())) {
+    tensors[part.name] = part_of(matrix, spec.whole(), part.box).reshape(part.shape);
+  }
+  return tensors;
+}
+
+}  // namespace lockstep

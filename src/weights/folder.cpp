@@ -1,0 +1,58 @@
+#include "weights/folder.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "formats/hub.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::string_view kGenerationFile = "generation_config.json";
+
+}  // namespace
+
+bool has_safetensors(const Path& folder) {
+  return std::filesystem::exists(folder / kWeightsFile) ||
+         std::filesystem::exists(folder / kIndexFile);
+}
+
+bool has_tokenizer(const Path& folder) {
+  return std::ranges::any_of(tokenizer_files(folder), [&](const Path& file) {
+    return file.lexically_relative(folder).string().find("chat_template") == std::string::npos;
+  });
+}
+
+std::map<std::string, std::string> model_texts(const Json& config,
+                                               const std::vector<Path>& companions) {
+  std::map<std::string, Path> files;
+  for (const Path& folder : companions) {
+    if (!std::filesystem::is_directory(folder)) {
+      throw InputError("cannot copy the tokenizer and generation files of {}: the folder is gone",
+                       folder.string());
+    }
+    if (has_tokenizer(folder)) {
+      std::erase_if(files, [](const auto& file) { return file.first != kGenerationFile; });
+    }
+    for (const Path& file : tokenizer_files(folder)) files[file.lexically_relative(folder)] = file;
+    const Path generation = folder / kGenerationFile;
+    if (std::filesystem::exists(generation)) files[std::string(kGenerationFile)] = generation;
+  }
+  std::map<std::string, std::string> texts{{std::string(kConfigFile), config.dump(2) + "\n"}};
+  for (const auto& [name, file] : files) texts[name] = read_file(file);
+  return texts;
+}
+
+// Only the name is judged: the files of a snapshot in the Hub's cache are links that lead outside.
+Path path_inside(const Path& folder, const std::string& name, std::string_view listing) {
+  const Path relative(name);
+  const bool climbs = std::ranges::any_of(relative, [](const Path& part) { return part == ".."; });
+  if (relative.is_absolute() || climbs) {
+    throw InputError("{} names the file '{}', which is outside its folder",
+                     (folder / listing).string(), name);
+  }
+  return folder / relative;
+}
+
+}  // namespace lockstep

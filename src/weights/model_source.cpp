@@ -1,0 +1,91 @@
+#include "weights/model_source.h"
+
+#include <filesystem>
+#include <string>
+
+#include "base/error.h"
+#include "formats/hub.h"
+#include "weights/folder.h"
+#include "weights/step_folders.h"
+
+namespace lockstep {
+namespace {
+
+namespace fs = std::filesystem;
+
+Node read_config(const Path& file) {
+  Node config = read_json_file(file);
+  if (config.kind != Node::Kind::map) throw InputError("{} is not a JSON object", file.string());
+  return config;
+}
+
+ModelSource from_config(const Path& file) {
+  if (file.extension() != ".json") {
+    throw InputError("{} is a file, but no config.json; for a model's weights, name their folder",
+                     file.string());
+  }
+  ModelSource source{.config = read_config(file)};
+  const Path folder = file.has_parent_path() ? file.parent_path() : ".";
+  if (has_tokenizer(folder)) source.companions = folder;
+  return source;
+}
+
+ModelSource with_weights(ModelSource::Kind kind, const Path& folder) {
+  return {.kind = kind,
+          .weights = folder,
+          .companions = folder,
+          .config = read_config(folder / kConfigFile)};
+}
+
+/// Why a folder gives no weights, and what to do.
+std::string explain_no_weights(const Path& folder) {
+  if (fs::exists(folder / "pytorch_model.bin") ||
+      fs::exists(folder / "pytorch_model.bin.index.json")) {
+    return "has its weights only as pytorch_model.bin, which Lockstep does not read; load the "
+           "model with transformers and call `save_pretrained` to get safetensors";
+  }
+  if (has_safetensors(folder / "export")) {
+    return fmt::format("has no checkpoint; for its exported model, name {}",
+                       (folder / "export").string());
+  }
+  const std::string lack =
+      fmt::format("has no weights: no {}, {} or checkpoint", kWeightsFile, kIndexFile);
+  if (!fs::exists(folder / kConfigFile)) return lack + "; name the folder that has them";
+  return fmt::format("{}; to train from fresh weights, name {}", lack,
+                     (folder / kConfigFile).string());
+}
+
+ModelSource from_folder(const Path& folder) {
+  if (has_safetensors(folder)) return with_weights(ModelSource::Kind::folder, folder);
+  if (const std::optional<Path> checkpoint = find_checkpoint(folder)) {
+    return with_weights(ModelSource::Kind::checkpoint, *checkpoint);
+  }
+  throw InputError("{} {}", folder.string(), explain_no_weights(folder));
+}
+
+ModelSource locate(const std::string& from) {
+  if (fs::is_directory(from)) return from_folder(from);
+  if (fs::exists(from)) return from_config(from);
+  if (from.ends_with(".json")) throw InputError("there is no file {}", from);
+  return from_folder(fetch_from_hub(from));
+}
+
+}  // namespace
+
+ModelSource locate_model(const Recipe& recipe) {
+  if (!recipe.model.from) return {.config = {.kind = Node::Kind::map}};
+  const auto failure = [&](const std::exception& cause) {
+    return InputError("{}", to_string(Finding{.code = "model-source",
+                                              .origin = recipe.origin("model.from"),
+                                              .message = cause.what()}));
+  };
+  try {
+    return locate(*recipe.model.from);
+  } catch (const InputError& error) {
+    throw failure(error);
+  } catch (const fs::filesystem_error& error) {
+    throw failure(error);
+  }
+}
+
+}  // namespace lockstep

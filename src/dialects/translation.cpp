@@ -25,7 +25,7 @@ void Translation::copy(std::initializer_list<Copied> rows) {
   for (const auto& [key, native, fallback] : rows) {
     const Node* value = find(key);
     if (value == nullptr && !fallback.is_null()) set(native, fallback, key);
-    if (value != nullptr && !is_superseded(native)) tree_.put(native, *value);
+    if (value != nullptr) set_tree(native, *value);
   }
 }
 
@@ -38,9 +38,9 @@ void Translation::choose(const Chosen& row) {
 }
 
 void Translation::ignore(std::initializer_list<Ignored> rows) {
-  for (const auto& [key, reason, severity] : rows) {
+  for (const auto& [key, reason, severity, native] : rows) {
     if (find(key) == nullptr) continue;
-    findings_.add({severity, "no-effect", origin(key), "has no effect here: " + reason});
+    findings_for(native).add({severity, "no-effect", origin(key), "has no effect here: " + reason});
   }
 }
 
@@ -48,13 +48,13 @@ void Translation::ignore_all(std::initializer_list<std::string> keys, const std:
   for (const std::string& key : keys) ignore({{key, reason}});
 }
 
-void Translation::require(std::initializer_list<Fixed> rows) {
+void Translation::require(std::initializer_list<Fixed> rows, std::string_view native) {
   for (const auto& [key, only] : rows) {
     const Node* value = find(key);
     if (value == nullptr || to_json(*value) == only) continue;
-    findings_.error("unsupported", value->origin,
-                    fmt::format("{} is not implemented; only {} is", yaml_line(to_json(*value)),
-                                yaml_line(only)));
+    findings_for(native).error("unsupported", value->origin,
+                               fmt::format("{} is not implemented; only {} is",
+                                           yaml_line(to_json(*value)), yaml_line(only)));
   }
 }
 
@@ -94,7 +94,11 @@ Origin Translation::origin(const std::string& key) const {
 }
 
 void Translation::set(std::string_view native, const Json& value, const std::string& key) {
-  if (!is_superseded(native)) tree_.put(native, from_json(value, origin(key)));
+  set_tree(native, from_json(value, origin(key)));
+}
+
+void Translation::set_tree(std::string_view native, Node value) {
+  if (!is_superseded(native)) tree_.put(native, std::move(value));
 }
 
 bool Translation::is_superseded(std::string_view native) const {

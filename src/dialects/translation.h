@@ -33,6 +33,7 @@ struct Ignored {
   std::string key;
   std::string reason;
   Severity severity = Severity::note;
+  std::string native;  ///< The key whose override supersedes this report, if there is one.
 };
 
 /// A source key for which only one value is implemented.
@@ -53,7 +54,7 @@ class Translation {
   void copy(std::initializer_list<Copied> rows);
   void choose(const Chosen& row);
   void ignore(std::initializer_list<Ignored> rows);
-  void require(std::initializer_list<Fixed> rows);
+  void require(std::initializer_list<Fixed> rows, std::string_view native);
 
   /// Notes that those of the keys that are written have no effect.
   void ignore_all(std::initializer_list<std::string> keys, const std::string& reason);
@@ -81,6 +82,7 @@ class Translation {
 
   /// Sets a native key to a value that follows from the source key `key`.
   void set(std::string_view native, const Json& value, const std::string& key);
+  void set_tree(std::string_view native, Node value);
   void unset(std::string_view native) { tree_.erase(native); }
 
   /// A native key's value as translated so far and overridden, unless it is unset or bad. Whoever

@@ -31,6 +31,9 @@ class Binder {
     if (setting != schema_.end()) {
       setting->read(entry);
       recipe_.origins[key] = entry.origin;
+      for (const Node& part : entry.children) {
+        if (!part.key.empty()) recipe_.origins[join_keys(key, part.key)] = part.origin;
+      }
     } else if (entry.kind == Node::Kind::map) {
       bind_section(entry, key);
     } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "recipe/compounds.h"
+#include "recipe/sources.h"
 #include "recipe/values.h"
 
 namespace lockstep {
@@ -288,11 +289,6 @@ std::vector<std::string> native_keys() {
   std::vector<std::string> keys;
   for (Setting& setting : schema_of(recipe)) keys.push_back(std::move(setting.key));
   return keys;
-}
-
-bool is_megatron_corpus(const DataSource& source) {
-  const Path extension = Path(source.path).extension();
-  return extension != ".txt" && extension != ".jsonl" && extension != ".parquet";
 }
 
 }  // namespace lockstep

@@ -43,7 +43,4 @@ struct Rivals {
 constexpr std::array kRivals{Rivals{"train.steps", "train.epochs"},
                              Rivals{"schedule.warmup_steps", "schedule.warmup_ratio"}};
 
-/// Whether the source is a `.bin/.idx` corpus rather than text, JSON Lines or Parquet.
-bool is_megatron_corpus(const DataSource& source);
-
 }  // namespace lockstep

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 
-#include "recipe/reports.h"
 #include "recipe/yaml.h"
+#include "support/reports.h"
 #include "support/scratch.h"
 
 namespace lockstep {

@@ -5,8 +5,8 @@
 #include <cstdlib>
 
 #include "recipe/load.h"
-#include "recipe/reports.h"
 #include "recipe/yaml.h"
+#include "support/reports.h"
 
 namespace lockstep {
 namespace {

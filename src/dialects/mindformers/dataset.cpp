@@ -5,7 +5,7 @@
 #include "dialects/mindformers/sections.h"
 #include "recipe/compounds.h"
 #include "recipe/scalar.h"
-#include "recipe/schema.h"
+#include "recipe/sources.h"
 
 namespace lockstep::mindformers {
 namespace {
@@ -86,7 +86,7 @@ void translate_attention_mask(Translation& translation) {
 
 void translate_megatron_options(Translation& translation) {
   const std::string positions = "data.megatron.reset_positions";
-  translation.require({{loader_key("datasets_type"), "GPTDataset"}});
+  translation.require({{loader_key("datasets_type"), "GPTDataset"}}, "data.train");
   translation.copy({{option_key("seed"), "data.megatron.seed", 1234},
                     {option_key("split"), "data.megatron.split"},
                     {option_key("eod"), "data.megatron.eod"},
@@ -133,8 +133,8 @@ void refuse_other_loader(Translation& translation, const std::string& loader) {
 
 /// The source names no tokenizer, because its own data is tokens already.
 void choose_tokenizer(Translation& translation, const Sources& sources) {
-  const auto is_text = [](const DataSource& source) { return source.path.ends_with(".txt"); };
-  if (std::ranges::none_of(sources, is_text) || translation.effective("model.from", text())) return;
+  if (std::ranges::none_of(sources, is_plain_text) || translation.effective("model.from", text()))
+    return;
   translation.set("data.tokenizer", "bytes", "data.tokenizer");
   translation.findings_for("data.tokenizer")
       .warning("implicit-default", {"data.train", {kCommandLine}},

@@ -74,7 +74,7 @@ void translate_activation(Translation& translation, Family family) {
   if (translation.read("model.hidden_act", one_of({"silu", "fusedswiglu"})) == "fusedswiglu") {
     translation.copy({{key, native, family == Family::deepseek_v4 ? Json(10.0) : Json()}});
   } else {
-    translation.ignore({{key, "only hidden_act: fusedswiglu clamps", Severity::warning}});
+    translation.ignore({{key, "only hidden_act: fusedswiglu clamps", Severity::warning, native}});
   }
 }
 
@@ -176,7 +176,9 @@ void check_other_keys(Translation& translation) {
                        {"model.gated_linear_unit", true},
                        {"model.add_bias_linear", false},
                        {"model.attention_bias", false},
-                       {"model.moe_layer_freq", 1}});
+                       {"model.moe_layer_freq", 1},
+                       {"model.topk_method", "noaux_tc"}},
+                      "model.config");
   translation.ignore({
       {"model.architectures", "model_type selects the model"},
       {"model.use_flash_attention", "attention has one implementation"},
@@ -188,8 +190,9 @@ void check_other_keys(Translation& translation) {
       {"model.moe_token_dispatcher_type", "tokens reach their experts in one way, by all-to-all"},
       {"model.qk_clip", "optimizer.qk_clip_enabled decides"},
   });
-  translation.ignore_all(
-      {"model.apply_rope_fusion", "model.moe_permute_fusion", "model.use_fused_mhc"}, kAscendOnly);
+  translation.ignore_all({"model.apply_rope_fusion", "model.moe_permute_fusion",
+                          "model.moe_router_fusion", "model.use_fused_mhc"},
+                         kAscendOnly);
 }
 
 std::optional<Family> read_family(Translation& translation) {

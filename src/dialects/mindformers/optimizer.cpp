@@ -102,8 +102,8 @@ void translate_muon(Translation& translation) {
   translation.read("optimizer.comm_strategy", one_of({"allgather", "allgather_deredundency"}));
   translation.ignore({
       {"optimizer.comm_strategy", "each matrix has one owner, which gives both strategies' result"},
-      {"optimizer.betas", "Muon reads adamw_betas", Severity::warning},
-      {"optimizer.eps", "Muon reads adamw_eps", Severity::warning},
+      {"optimizer.betas", "Muon reads adamw_betas", Severity::warning, "optimizer.betas"},
+      {"optimizer.eps", "Muon reads adamw_eps", Severity::warning, "optimizer.eps"},
   });
 }
 
@@ -128,9 +128,8 @@ void translate_warmup(Translation& translation) {
     return;
   }
   translation.copy({{ratio, "schedule.warmup_ratio"}});
-  if (!translation.is_superseded("schedule.warmup_ratio")) {
-    translation.ignore({{steps, "warmup_ratio is set too, and wins", Severity::warning}});
-  }
+  translation.ignore(
+      {{steps, "warmup_ratio is set too, and wins", Severity::warning, "schedule.warmup_ratio"}});
 }
 
 /// The source gives the step at which the decay starts, and the native key how long it lasts.
@@ -138,7 +137,8 @@ void translate_decay_start(Translation& translation) {
   const std::string key = "lr_scheduler.decay_start_steps";
   const std::string native = "schedule.decay_steps";
   if (translation.effective("schedule.type", text()) != "wsd") {
-    translation.ignore({{key, "the schedule is not WarmUpStableDecayLR", Severity::warning}});
+    translation.ignore(
+        {{key, "the schedule is not WarmUpStableDecayLR", Severity::warning, "schedule.type"}});
     return;
   }
   Findings& findings = translation.findings_for(native);
@@ -193,8 +193,8 @@ void translate_lr_scheduler(Translation& translation) {
                     {"lr_scheduler.power", "schedule.power"}});
   const auto type = translation.effective("schedule.type", text());
   if (type == "linear") {
-    translation.ignore(
-        {{"lr_scheduler.lr_end", "LinearWithWarmUpLR ends at 0", Severity::warning}});
+    translation.ignore({{"lr_scheduler.lr_end", "LinearWithWarmUpLR ends at 0", Severity::warning,
+                         "schedule.end_lr"}});
   } else {
     const double end = type == "polynomial" || type == "wsd" ? 1e-7 : 0.0;
     translation.copy({{"lr_scheduler.lr_end", "schedule.end_lr", end}});

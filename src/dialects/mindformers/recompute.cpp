@@ -8,11 +8,16 @@
 
 #include "dialects/mindformers/sections.h"
 #include "recipe/compounds.h"
+#include "recipe/resolved.h"
 
 namespace lockstep::mindformers {
 namespace {
 
-using Selection = std::map<Module, LayerRanges>;
+/// A module's layers, and the pattern that reaches furthest, which is to blame if one is too far.
+struct Selected {
+  LayerRanges layers;
+  Origin origin;
+};
 
 constexpr const char* kNative = "train.recompute_modules";
 /// Paths in the multi-token prediction layer start with this.
@@ -97,7 +102,8 @@ class Selector {
         mtp_layer_(config_count(translation, "num_hidden_layers")),
         has_mtp_(config_count(translation, "num_nextn_predict_layers") > 0) {}
 
-  Selection read(const Node& patterns) {
+  /// The value of the native key.
+  Node read(const Node& patterns) {
     if (patterns.kind != Node::Kind::map) refuse_type(patterns, "a map from patterns to layers");
     for (const Node& entry : patterns.children) {
       try {
@@ -106,7 +112,13 @@ class Selector {
         findings_.add(bad.finding());
       }
     }
-    return selection_;
+    Node modules{.kind = Node::Kind::map, .origin = patterns.origin};
+    for (const auto& [module, selected] : selection_) {
+      Node layers = from_json(layer_ranges().write(selected.layers), selected.origin);
+      layers.key = name_of(module);
+      modules.put(std::move(layers));
+    }
+    return modules;
   }
 
  private:
@@ -137,7 +149,8 @@ class Selector {
     for (const auto& [path, native] : modules) {
       if (!native) kept.push_back(path);
       if (!native || ranges.empty()) continue;
-      LayerRanges& layers = selection_[*native];
+      auto& [layers, origin] = selection_[*native];
+      if (layers.empty() || joined(ranges).back().last > layers.back().last) origin = entry.origin;
       layers.insert(layers.end(), ranges.begin(), ranges.end());
       layers = joined(layers);
     }
@@ -174,7 +187,7 @@ class Selector {
   Findings& findings_;
   int64_t mtp_layer_;
   bool has_mtp_;
-  Selection selection_;
+  std::map<Module, Selected> selection_;
 };
 
 }  // namespace
@@ -188,8 +201,8 @@ void translate_recompute(Translation& translation) {
 
   const std::string key = "recompute.select_module";
   const auto read = [&](const Node& patterns) { return Selector(translation).read(patterns); };
-  if (const auto selection = translation.read(key, ValueType<Selection>{.read = read}, kNative)) {
-    translation.set(kNative, layers_by_module().write(*selection), key);
+  if (const auto selection = translation.read(key, ValueType<Node>{.read = read}, kNative)) {
+    translation.set_tree(kNative, *selection);
   }
 
   const auto kind = translation.effective("train.recompute", text());

@@ -35,9 +35,7 @@ void translate_saving(Translation& translation) {
                     {"checkpoint.async_save", "checkpoint.async"}});
   if (!translation.read(enabled, flag(), "checkpoint.every").value_or(true)) {
     translation.set("checkpoint.every", 0, enabled);
-    if (!translation.is_superseded("checkpoint.every")) {
-      translation.ignore({{period, "enable_save is false"}});
-    }
+    translation.ignore({{period, "enable_save is false", Severity::note, "checkpoint.every"}});
   }
   const std::string weights_only = "checkpoint.no_save_optim";
   if (const auto skips = translation.read(weights_only, flag(), "checkpoint.save_optimizer")) {
@@ -173,6 +171,9 @@ void translate_parallelism(Translation& translation) {
        "parameters, gradients and optimizer state are always sharded together"},
       {"parallelism.disable_gradient_division",
        "gradients are always those of the step's mean loss"},
+      {"parallelism.reshard_after_forward_policy", "gathered weights are always freed after use"},
+      {"parallelism.cpu_offload", "nothing is offloaded"},
+      {"parallelism.context_parallel_async", "each method has one implementation"},
       {"parallelism.enable_loss_parallel", "tensor parallelism always splits the loss"},
       {"parallelism.pipeline_parallel_microbatch_size", "the count follows from the batch sizes"},
   });

@@ -99,6 +99,15 @@ std::string blame_peer(Report report, std::chrono::seconds timeout) {
                      timeout.count());
 }
 
+/// The peer may only have given up on another rank, and nobody can say so any more.
+std::string blame_without_reports(Report report, const StoreAddress& store) {
+  if (store.served_by_launcher) {
+    return fmt::format("torchrun's store and rank {} no longer answer", report.peer);
+  }
+  if (report.peer == 0) return "rank 0 no longer answers";
+  return fmt::format("rank 0 and rank {} no longer answer", report.peer);
+}
+
 std::string follow_reports(c10d::Store& store, int rank, Report report,
                            std::chrono::seconds timeout) {
   std::vector<int> chain = {rank};
@@ -194,12 +203,7 @@ std::string Rendezvous::explain(Report report) {
         publish(store, rank, report);
         return follow_reports(store, rank, report, timeout);
       });
-  if (!explanation_) {
-    const bool blames_host = report.peer == 0 || environment_.store.served_by_launcher;
-    explanation_ = blames_host
-                       ? blame_peer(report, timeout_)
-                       : fmt::format("rank 0 is gone, and rank {} does not answer", report.peer);
-  }
+  if (!explanation_) explanation_ = blame_without_reports(report, environment_.store);
   return *explanation_;
 }
 

@@ -109,11 +109,13 @@ TEST(LocalRanks, TheCauseIsNamedThoughItsPeersExitFirst) {
 
 TEST(LocalRanks, ARankThatOutlastsThoseWhoGaveUpHasStalled) {
   const RankOutcome outcome = launch(2, [](World& world) {
-    if (world.rank() == 0) throw PeerFailure("timed out");
-    sleep_for_ever();
+    const auto group = testing::group_of_all(world);
+    meet(*group);
+    if (world.rank() == 0) sleep_for_ever();
+    throw PeerFailure("timed out");
   });
   EXPECT_EQ(outcome.status.code, 1);
-  EXPECT_EQ(outcome.errors, "lockstep: rank 1 stalled, and rank 0 gave up waiting\n");
+  EXPECT_EQ(outcome.errors, "lockstep: rank 0 stalled, and rank 1 gave up waiting\n");
 }
 
 class LocalRanksSignal : public ::testing::TestWithParam<int> {};

@@ -63,6 +63,21 @@ std::string prepared(std::string text) {
   return text + (text.ends_with('\n') ? "#" : " #");
 }
 
+/// Names a cause of syntax errors that the eye misses and the parser does not mention.
+std::string likely_cause(std::string_view text) {
+  const std::initializer_list<std::pair<std::string_view, std::string_view>> suspects{
+      {"```", "a Markdown fence; remove it"},
+      {"\n\t", "a tab; indent with spaces"},
+      {"\u00A0", "a no-break space; use an ordinary one"}};
+  for (const auto& [bytes, cause] : suspects) {
+    const size_t at = text.find(bytes);
+    if (at == std::string_view::npos) continue;
+    return fmt::format("; line {} has {}", std::ranges::count(text.substr(0, at + 1), '\n') + 1,
+                       cause);
+  }
+  return "";
+}
+
 class TreeBuilder final : public YAML::EventHandler {
  public:
   TreeBuilder(std::string file, Findings& findings) : file_(std::move(file)), findings_(findings) {}
@@ -267,8 +282,8 @@ Node parse_yaml(std::string_view text, const std::string& file, Findings& findin
       throw InputError("{}: not valid YAML: a quote on this line or a later one is never closed",
                        to_string(builder.last_place()));
     }
-    throw InputError("{}: not valid YAML: {}", to_string(Place{file, failure.mark.line + 1}),
-                     failure.msg);
+    throw InputError("{}: not valid YAML: {}{}", to_string(Place{file, failure.mark.line + 1}),
+                     failure.msg, likely_cause(stream.view()));
   }
   return builder.take();
 }

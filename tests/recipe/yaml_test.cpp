@@ -72,6 +72,8 @@ TEST(Yaml, RefusesWhatIsNotOneDocumentOfText) {
   EXPECT_THAT(refusal("a: 1\nb: [1, 2\nc: 3"), HasSubstr("a.yaml:3: not valid YAML"));
   EXPECT_THAT(refusal("a: \"open\nb: 2\n"), HasSubstr("never closed"));
   EXPECT_THAT(refusal("a: 1\n---\na: 2"), HasSubstr("a.yaml:3: a recipe is one YAML document"));
+  EXPECT_THAT(refusal("a:\n\tb: 1\n\tc: 2"), HasSubstr("line 2 has a tab"));
+  EXPECT_THAT(refusal("a:\u00A01\nb: 2"), HasSubstr("line 1 has a no-break space"));
   EXPECT_THAT(refusal(","), HasSubstr("a.yaml:1"));
   EXPECT_THAT(refusal("a: caf\xE9"), HasSubstr("UTF-8"));
   EXPECT_THAT(refusal("a: !include b.yaml"), HasSubstr("'!include'"));

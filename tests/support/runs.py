@@ -1,0 +1,51 @@
+"""Running the programs that the build leaves, and reading what they write."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+LOCKSTEP = ROOT / "build" / "lockstep"
+
+
+def as_overrides(settings):
+    """{"train.steps": 5} as ["train.steps=5"]."""
+    return [f"{key}={json.dumps(value, default=os.fspath)}" for key, value in settings.items()]
+
+
+def run_program(program, *arguments, status=0, **options):
+    """Runs it to its end, and fails unless it exits with `status`. Options are subprocess.run's."""
+    command = [str(word) for word in (program, *arguments)]
+    options.setdefault("timeout", 600)
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == status, f"{command} exited with {result.returncode}:\n{result.stderr}"
+    return result
+
+
+def lockstep(*arguments, **options):
+    return run_program(LOCKSTEP, *arguments, **options)
+
+
+def write_recipe(path, settings):
+    """Writes a native recipe from dotted keys. Unless they say otherwise, its output lies beside it."""
+    tree = {"output": path.parent / "run"}
+    for key, value in settings.items():
+        *sections, name = key.split(".")
+        section = tree
+        for part in sections:
+            section = section.setdefault(part, {})
+        section[name] = value
+    path.write_text(json.dumps(tree, indent=2, default=os.fspath))
+    return path
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def read_metrics(output, having="loss"):
+    """The lines of a run's metrics.jsonl that have this field: steps, or with "eval_loss" evaluations."""
+    lines = (output / "metrics.jsonl").read_text().splitlines()
+    return [line for line in map(json.loads, lines) if having in line]

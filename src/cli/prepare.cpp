@@ -18,9 +18,9 @@ struct TextFlags {
   bool json = false;
 };
 
-PrepareSettings settings_of(const TextFlags& flags) {
-  PrepareSettings settings;
-  if (flags.loss_on == name_of(LossOn::all)) settings.loss_on = LossOn::all;
+data::PrepareSettings settings_of(const TextFlags& flags) {
+  data::PrepareSettings settings;
+  if (flags.loss_on == data::name_of(LossOn::all)) settings.loss_on = LossOn::all;
   for (const std::string& column : flags.columns) {
     const size_t equals = column.find('=');
     if (equals == std::string::npos ||
@@ -32,14 +32,15 @@ PrepareSettings settings_of(const TextFlags& flags) {
 }
 
 void prepare(const TextFlags& flags) {
-  const PrepareSettings settings = settings_of(flags);
-  std::vector<Input> inputs;
+  const data::PrepareSettings settings = settings_of(flags);
+  std::vector<data::Input> inputs;
   inputs.reserve(flags.inputs.size());
-  for (const std::string& name : flags.inputs) inputs.push_back(find_input(name));
-  Tokenizer tokenizer(flags.tokenizer, std::nullopt);
-  const Manifest manifest = prepare_text(inputs, settings, tokenizer, flags.output);
+  for (const std::string& name : flags.inputs) inputs.push_back(data::find_input(name));
+  data::Tokenizer tokenizer(flags.tokenizer, std::nullopt);
+  const data::Manifest manifest = data::prepare_text(inputs, settings, tokenizer, flags.output);
   if (flags.json) {
-    Json result = {{"output", flags.output}, {"prefix", tokens_prefix(flags.output).string()}};
+    Json result = {{"output", flags.output},
+                   {"prefix", data::tokens_prefix(flags.output).string()}};
     result.update(to_json(manifest));
     fmt::print("{}\n", result.dump(2, ' ', false, Json::error_handler_t::replace));
     return;

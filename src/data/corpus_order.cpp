@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 /// Megatron draws 32 bits for each swap, which is as far as one order reaches.
@@ -138,4 +138,4 @@ WindowOrder megatron_order(const Stretch& stretch, int64_t seq_length,
   return order;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -11,7 +11,7 @@
 // How a Megatron corpus becomes windows of seq_length + 1 tokens, each of which starts on the last
 // token of the one before.
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// Consecutive sequences of a corpus, numbered from 0. The first and the last may be shortened.
 class Stretch {
@@ -63,4 +63,4 @@ WindowOrder file_order(const Stretch& stretch, int64_t seq_length, int64_t windo
 WindowOrder megatron_order(const Stretch& stretch, int64_t seq_length,
                            std::optional<int64_t> samples, uint32_t seed);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/random.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 constexpr int64_t kCheckedAtOnce = int64_t{1} << 16;
@@ -136,4 +136,4 @@ void check_first_ids(const Stretch& stretch, const WindowFormat& format, int64_t
   stretch.corpus().release_pages();
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -6,7 +6,7 @@
 #include "data/order.h"
 #include "recipe/recipe.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// How a window becomes a row.
 struct WindowFormat {
@@ -24,4 +24,4 @@ SharedRows epoch_rows(Stretch stretch, WindowFormat format, uint32_t seed);
 /// Throws InputError if the first `tokens` tokens have an id outside the vocabulary.
 void check_first_ids(const Stretch& stretch, const WindowFormat& format, int64_t tokens);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -7,7 +7,7 @@
 #include "data/prepared.h"
 #include "data/source.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 /// A corpus can be too large to read through at the start. The rest is checked as it is used.
@@ -115,4 +115,4 @@ Source open_corpus(const SourceRequest& request, SourceContext& context) {
   return source;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -9,7 +9,7 @@
 #include "data/settings_check.h"
 #include "data/source.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 /// Megatron asks each corpus of a blend for this much more than its share.
@@ -136,9 +136,7 @@ void check_columns_were_read(const std::vector<SourceRequest>& requests,
   });
 }
 
-}  // namespace
-
-Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& findings) {
+Dataset open_sources(const Recipe& recipe, const DataNeeds& needs, Findings& findings) {
   const DataSettings& data = recipe.data;
   const std::vector<Input> train_inputs = find_inputs(recipe, "data.train", data.train);
   const std::vector<Input> eval_inputs = find_inputs(recipe, "data.eval", data.eval.sources);
@@ -147,7 +145,9 @@ Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& fin
                                 [&] { return Tokenizer(data.tokenizer, needs.model_folder); });
 
   const Mix mix = mix_of(data, train_inputs);
-  const std::optional<int64_t> eval_samples = data.megatron.eval_samples;
+  // A count of 0 turns off only the evaluation that `split` would give.
+  std::optional<int64_t> eval_samples = data.megatron.eval_samples;
+  if (eval_samples == 0 && (data.eval.fraction || !eval_inputs.empty())) eval_samples.reset();
   std::vector<SourceRequest> requests = requests_for(train_inputs, Use::train, mix, eval_samples);
   std::ranges::move(requests_for(eval_inputs, Use::eval, mix, eval_samples),
                     std::back_inserter(requests));
@@ -166,6 +166,15 @@ Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& fin
           .eval = eval.rows.empty() ? nullptr : concatenated(eval.rows),
           .tokenizer_folder = data.tokenizer ? tokenizer.folder() : std::nullopt,
           .report = {{"train", train.report}, {"eval", eval.report}}};
+}
+
+}  // namespace
+}  // namespace lockstep::data
+
+namespace lockstep {
+
+Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& findings) {
+  return data::open_sources(recipe, needs, findings);
 }
 
 }  // namespace lockstep

@@ -6,7 +6,7 @@
 #include "data/samples.h"
 #include "data/source.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 void check_vocabulary(const Input& input, const Manifest& manifest, int64_t vocabulary) {
@@ -131,4 +131,4 @@ Source open_documents(const SourceRequest& request, SourceContext& context) {
   return source;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

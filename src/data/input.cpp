@@ -10,7 +10,7 @@
 #include "formats/tables.h"
 #include "formats/text_file.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -132,4 +132,4 @@ void read_records(const Input& input, RowParser& parser, const std::function<voi
   }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

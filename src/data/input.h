@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "data/record.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 enum class InputKind : uint8_t { text, json, parquet, corpus, prepared };
 
@@ -25,4 +25,4 @@ Input find_input(const std::string& name);
 /// Streams a text, JSON or Parquet file. A text file is one document, in parts, with LF for CRLF.
 void read_records(const Input& input, RowParser& parser, const std::function<void(Record)>& visit);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

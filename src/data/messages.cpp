@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 15> kRoles{{
@@ -120,4 +120,4 @@ bool is_trained_reply(const Json& message) {
   return message["role"] == "assistant" && !(message.contains("weight") && message["weight"] == 0);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

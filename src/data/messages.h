@@ -4,7 +4,7 @@
 
 // The spellings of a conversation, brought into OpenAI's. Each function throws InputError.
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// From a list in OpenAI's spelling (role, content) or ShareGPT's (from, value).
 Json messages_of(const Json& list);
@@ -21,4 +21,4 @@ Json tools_of(const Json& tools);
 /// Whether the message is a reply that is to be trained on.
 bool is_trained_reply(const Json& message);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

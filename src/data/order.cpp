@@ -6,7 +6,7 @@
 
 #include "base/random.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 /// An endless blend repeats its pattern of sources after at least so many rows.
@@ -153,4 +153,4 @@ std::vector<double> sizes_of(const std::vector<SharedRows>& sources) {
   return sizes;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

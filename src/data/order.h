@@ -9,7 +9,7 @@
 
 // Rows made of other rows.
 
-namespace lockstep {
+namespace lockstep::data {
 
 using SharedRows = std::shared_ptr<const Rows>;
 
@@ -34,4 +34,4 @@ SharedRows interleaved(std::vector<SharedRows> sources);
 /// The size of each source.
 std::vector<double> sizes_of(const std::vector<SharedRows>& sources);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

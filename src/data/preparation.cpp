@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "data/rows.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 namespace fs = std::filesystem;
@@ -261,4 +261,4 @@ std::optional<std::string> unread_columns(const std::map<std::string, std::strin
                      fmt::join(unread, ", or "));
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -12,7 +12,7 @@
 #include "data/tokenizer.h"
 #include "recipe/recipe.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 struct PrepareSettings {
   std::map<std::string, std::string> columns;  ///< Our name → the file's.
@@ -34,4 +34,4 @@ Path prepare_cached(const Input& input, const PrepareSettings& settings, Tokeniz
 std::optional<std::string> unread_columns(const std::map<std::string, std::string>& columns,
                                           const std::set<std::string>& read);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

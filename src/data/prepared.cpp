@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "data/rows.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SeenId, id, file, line)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Manifest, inputs, documents, tokens, unlabelled_tokens,
@@ -147,4 +147,4 @@ void PreparedWriter::finish() {
   write_atomically(manifest_file(folder_), text + '\n');
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

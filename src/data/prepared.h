@@ -17,7 +17,7 @@
 //   tokens.kinds            a DocumentKind for each document
 //   tokens.mask             only if some token is not its own label: 32 bits for each token
 
-namespace lockstep {
+namespace lockstep::data {
 
 constexpr int kPreparedVersion = 1;
 
@@ -109,4 +109,4 @@ class PreparedWriter {
   std::optional<BufferedFile> mask_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::data

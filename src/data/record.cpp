@@ -1,5 +1,6 @@
 #include "data/record.h"
 
+#include <array>
 #include <cmath>
 #include <limits>
 
@@ -8,11 +9,20 @@
 #include "data/messages.h"
 #include "data/rows.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 /// One less than 32 bits hold, because the loss mask stores a label plus one.
 constexpr int32_t kLargestId = std::numeric_limits<int32_t>::max() - 1;
+
+/// The column that marks each kind of row. Of several, the first wins.
+constexpr std::array kKinds{"input_ids", "messages", "conversations", "completion", "text"};
+
+/// The names that `data.columns` can map to a file's own.
+std::vector<std::string> our_columns() {
+  return {"text",   "messages", "conversations", "prompt", "completion",
+          "system", "tools",    "input_ids",     "labels", "attention_mask"};
+}
 
 const Json* column(const Json& row, const std::string& name) {
   const auto found = row.find(name);
@@ -62,13 +72,8 @@ std::string place_of(const Path& file, int64_t line) {
   return line == 0 ? file.string() : fmt::format("{}:{}", file.string(), line);
 }
 
-std::vector<std::string> column_names() {
-  return {"text",   "messages", "conversations", "prompt", "completion",
-          "system", "tools",    "input_ids",     "labels", "attention_mask"};
-}
-
 RowParser::RowParser(std::map<std::string, std::string> columns) : columns_(std::move(columns)) {
-  const std::vector<std::string> known = column_names();
+  const std::vector<std::string> known = our_columns();
   for (const auto& [name, theirs] : columns_) {
     if (std::ranges::find(known, name) != known.end()) continue;
     throw InputError(
@@ -78,43 +83,46 @@ RowParser::RowParser(std::map<std::string, std::string> columns) : columns_(std:
 }
 
 std::vector<std::string> RowParser::wanted_columns() const {
-  std::vector<std::string> wanted = column_names();
+  std::vector<std::string> wanted = our_columns();
   for (const auto& entry : columns_) wanted.push_back(entry.second);
   return wanted;
 }
 
-const Json* RowParser::mapped(const Json& row, const std::string& name) const {
-  const auto theirs = columns_.find(name);
-  return theirs == columns_.end() ? nullptr : column(row, theirs->second);
+std::string RowParser::column_of(const Json& row, const std::string& name) const {
+  return is_mapped(row, name) ? columns_.at(name) : name;
 }
 
-const Json* RowParser::find(const Json& row, const std::string& name) const {
-  const Json* value = mapped(row, name);
-  return value != nullptr ? value : column(row, name);
+bool RowParser::is_mapped(const Json& row, const std::string& name) const {
+  const auto theirs = columns_.find(name);
+  return theirs != columns_.end() && row.contains(theirs->second);
 }
 
 const Json* RowParser::take(const Json& row, const std::string& name) {
-  if (mapped(row, name) != nullptr) mapped_columns_read_.insert(name);
-  return find(row, name);
+  if (is_mapped(row, name)) mapped_columns_read_.insert(name);
+  return column(row, column_of(row, name));
+}
+
+const Json& RowParser::require(const Json& row, const std::string& name) {
+  if (const Json* value = take(row, name)) return *value;
+  throw InputError("the row has no value for `{}`; fill it in, or remove the row",
+                   column_of(row, name));
 }
 
 std::string RowParser::kind_of(const Json& row) const {
-  const bool has_pair = find(row, "prompt") != nullptr && find(row, "completion") != nullptr;
-  if (has_pair && mapped(row, "prompt") != nullptr) return "completion";
-  std::string best;
-  for (const char* kind : {"input_ids", "messages", "conversations", "completion", "text"}) {
-    if (find(row, kind) == nullptr || (kind == std::string_view("completion") && !has_pair))
-      continue;
-    if (mapped(row, kind) != nullptr) return kind;
-    if (best.empty()) best = kind;
+  // A column that the user named decides, even where it is null.
+  for (const char* kind : kKinds) {
+    if (is_mapped(row, kind)) return kind;
   }
-  if (!best.empty()) return best;
-
+  const auto has = [&](const char* name) { return column(row, column_of(row, name)) != nullptr; };
+  if (is_mapped(row, "prompt") && has("completion")) return "completion";
+  for (const char* kind : kKinds) {
+    if (has(kind) && (kind != std::string_view("completion") || has("prompt"))) return kind;
+  }
   std::vector<std::string> present;
   for (const auto& entry : row.items()) present.push_back(entry.key());
   std::string named;
   for (const auto& [name, theirs] : columns_) {
-    if (mapped(row, name) == nullptr) named += fmt::format(", and nothing in `{}`", theirs);
+    if (!row.contains(theirs)) named += fmt::format(", and no `{}`", theirs);
   }
   throw InputError(
       "the row has no value for `text`, `messages`, `conversations`, `prompt` with `completion`, "
@@ -127,14 +135,14 @@ Content RowParser::parse(const Json& row) {
   const std::string kind = kind_of(row);
   if (kind == "input_ids") return parse_tokens(row);
   if (kind != "text") return parse_conversation(row, kind);
-  const Json& text = *take(row, "text");
+  const Json& text = require(row, "text");
   if (!text.is_string()) throw InputError("`text` must be a string, not a {}", text.type_name());
   if (text.get_ref<const std::string&>().empty()) return Tokens{};
   return TextPart{.text = text.get<std::string>()};
 }
 
 Tokens RowParser::parse_tokens(const Json& row) {
-  Tokens tokens{.ids = integers_of(*take(row, "input_ids"), "input_ids")};
+  Tokens tokens{.ids = integers_of(require(row, "input_ids"), "input_ids")};
   if (const Json* labels = take(row, "labels")) {
     tokens.labels = one_for_each_id(*labels, "labels", tokens.ids.size());
   }
@@ -146,12 +154,12 @@ Tokens RowParser::parse_tokens(const Json& row) {
 Conversation RowParser::parse_conversation(const Json& row, const std::string& kind) {
   Conversation conversation;
   conversation.messages = kind == "completion"
-                              ? exchange_of(*take(row, "prompt"), *take(row, "completion"))
-                              : messages_of(*take(row, kind));
+                              ? exchange_of(require(row, "prompt"), require(row, "completion"))
+                              : messages_of(require(row, kind));
   if (const Json* system = take(row, "system")) add_system_prompt(conversation.messages, *system);
   if (const Json* tools = take(row, "tools")) conversation.tools = tools_of(*tools);
   if (conversation.messages.empty()) throw InputError("`{}` has no messages", kind);
   return conversation;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "recipe/node.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// A text document, or one part of a long one.
 struct TextPart {
@@ -39,9 +39,6 @@ struct Record {
 /// "file:line", or "file" for line 0.
 std::string place_of(const Path& file, int64_t line);
 
-/// The names that `data.columns` can map to a file's own.
-std::vector<std::string> column_names();
-
 /// Tells which kind of row an object is, and reads it.
 class RowParser {
  public:
@@ -58,9 +55,11 @@ class RowParser {
   const std::set<std::string>& mapped_columns_read() const { return mapped_columns_read_; }
 
  private:
-  const Json* mapped(const Json& row, const std::string& name) const;
-  const Json* find(const Json& row, const std::string& name) const;
+  /// A row without the mapped column is read by our own name, so that sources can differ.
+  std::string column_of(const Json& row, const std::string& name) const;
+  bool is_mapped(const Json& row, const std::string& name) const;
   const Json* take(const Json& row, const std::string& name);
+  const Json& require(const Json& row, const std::string& name);
 
   std::string kind_of(const Json& row) const;
   Tokens parse_tokens(const Json& row);
@@ -70,4 +69,4 @@ class RowParser {
   std::set<std::string> mapped_columns_read_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 void count(Tally& tally, int64_t document) {
@@ -139,4 +139,4 @@ std::shared_ptr<const Rows> pack_samples(std::shared_ptr<const PreparedData> dat
   return std::make_shared<PackedRows>(std::move(data), samples, row_of, seq_length);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

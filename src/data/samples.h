@@ -8,7 +8,7 @@
 #include "data/prepared.h"
 #include "data/rows.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// One example, or one piece of a text.
 struct Sample {
@@ -45,4 +45,4 @@ std::shared_ptr<const Rows> pack_samples(std::shared_ptr<const PreparedData> dat
                                          std::span<const Sample> samples, int64_t seq_length,
                                          Packing packing);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 bool is_corpus(const Input& input) { return input.kind == InputKind::corpus; }
@@ -31,20 +31,6 @@ class SettingsCheck {
   void without_columns() {
     if (data_.columns.empty()) return;
     no_effect("data.columns", "has no effect: no source is a JSON Lines or Parquet file");
-  }
-
-  void without_corpus() {
-    const std::string why = "has no effect: no source is a .bin/.idx prefix";
-    const std::initializer_list<std::pair<std::string_view, bool>> settings{
-        {"eval_samples", megatron_.eval_samples.has_value()},
-        {"eod", megatron_.eod.has_value()},
-        {"pad", megatron_.pad.has_value()},
-        {"mask_eod_loss", megatron_.mask_eod_loss},
-        {"reset_positions", megatron_.reset_positions},
-        {"reset_attention", megatron_.reset_attention}};
-    for (const auto& [name, is_set] : settings) {
-      if (is_set) no_effect(fmt::format("data.megatron.{}", name), why);
-    }
   }
 
   void without_training_corpus() {
@@ -113,16 +99,14 @@ void check_data_settings(const Recipe& recipe, std::span<const Input> train,
   SettingsCheck check(recipe, findings);
   check.weights();
   if (!any_input(&Input::has_columns)) check.without_columns();
+  // Loading a recipe has already noted the Megatron settings of one that has no corpus.
+  if (!any_input(is_corpus)) return;
+  check.end_of_document(vocabulary);
   if (std::ranges::any_of(train, is_corpus)) {
     check.with_training_corpus();
   } else {
     check.without_training_corpus();
   }
-  if (any_input(is_corpus)) {
-    check.end_of_document(vocabulary);
-  } else {
-    check.without_corpus();
-  }
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 int64_t held_out_samples(const Input& input, int64_t samples, double fraction) {
   if (samples < 2) {
@@ -17,4 +17,4 @@ int64_t held_out_samples(const Input& input, int64_t samples, double fraction) {
   return std::clamp<int64_t>(std::llround(fraction * static_cast<double>(samples)), 1, samples - 1);
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

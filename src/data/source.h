@@ -12,7 +12,7 @@
 
 // Opening one entry of `data.train` or `data.eval`.
 
-namespace lockstep {
+namespace lockstep::data {
 
 enum class Use : uint8_t { train, eval };
 
@@ -56,4 +56,4 @@ Source open_corpus(const SourceRequest& request, SourceContext& context);
 /// How many of a source's samples a `data.eval` fraction holds out: at least one, and never all.
 int64_t held_out_samples(const Input& input, int64_t samples, double fraction);
 
-}  // namespace lockstep
+}  // namespace lockstep::data

@@ -8,7 +8,7 @@
 #include "data/rows.h"
 #include "formats/hub.h"
 
-namespace lockstep {
+namespace lockstep::data {
 namespace {
 
 constexpr std::string_view kBytes = "bytes";
@@ -138,4 +138,4 @@ std::vector<Tokens> Tokenizer::encode(const Path& file, std::span<const Record> 
   return encoded;
 }
 
-}  // namespace lockstep
+}  // namespace lockstep::data

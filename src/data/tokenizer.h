@@ -10,7 +10,7 @@
 #include "formats/python_helper.h"
 #include "recipe/recipe.h"
 
-namespace lockstep {
+namespace lockstep::data {
 
 /// The built-in `bytes` tokenizer, one of Hugging Face's, or none. Python starts only when one of
 /// Hugging Face's has something to encode.
@@ -39,4 +39,4 @@ class Tokenizer {
   std::optional<PythonHelper> helper_;
 };
 
-}  // namespace lockstep
+}  // namespace lockstep::data

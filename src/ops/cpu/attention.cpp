@@ -52,7 +52,7 @@ class ForwardPass {
 
  private:
   /// Turns these lanes of the tile from logits into shares.
-  void update_softmax(const TileMask& mask, Span keys, Span lanes) {
+  HWY_INLINE void update_softmax(const TileMask& mask, Span keys, Span lanes) {
     const Matrix shares = shares_.matrix();
     const Vector old_maximum = Row(maxima_.data()).load(lanes);
     Vector maximum = old_maximum;

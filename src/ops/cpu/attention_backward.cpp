@@ -70,7 +70,7 @@ class BackwardPass {
   }
 
   /// Turns these lanes from logits into shares, and from the shares' gradients into the logits'.
-  void through_softmax(const TileMask& mask, Span keys, Span lanes) {
+  HWY_INLINE void through_softmax(const TileMask& mask, Span keys, Span lanes) {
     const Matrix shares = shares_.matrix();
     const Matrix grads = logit_grads_.matrix();
     const Vector log_sum_exp = Row(log_sum_exp_.data()).load(lanes);

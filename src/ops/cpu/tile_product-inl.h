@@ -47,6 +47,7 @@ HWY_INLINE void multiply_in_registers(Matrix left, Matrix right, int64_t depth, 
   Vector sums[kRows * kVectors];
   HWY_UNROLL(12)
   for (Vector& sum : sums) sum = splat(0);
+  HWY_UNROLL(4)
   for (int64_t step = 0; step < depth; ++step) {
     HWY_UNROLL(12)
     for (int index = 0; index < kRows * kVectors; ++index) {
@@ -62,34 +63,42 @@ HWY_INLINE void multiply_in_registers(Matrix left, Matrix right, int64_t depth, 
   }
 }
 
-/// The product's columns from `column` on, for as many as kVectors vectors hold.
-template <int kVectors>
-HWY_INLINE void multiply_panel(const TileProduct& product, int64_t column, int64_t lanes,
-                               Result result, Matrix out) {
-  const Matrix right = product.right.from(0, column);
-  int64_t row = 0;
-  const auto take_rows = [&]<int kRows>() {
-    for (; row + kRows <= product.rows; row += kRows) {
-      multiply_in_registers<kRows, kVectors>(product.left.from(row), right, product.depth, lanes,
-                                             result, out.from(row, column));
-    }
-  };
-  // Twelve sums, two factors and a broadcast fill the sixteen registers of AVX2.
-  take_rows.template operator()<6>();
-  take_rows.template operator()<4>();
-  take_rows.template operator()<2>();
-  take_rows.template operator()<1>();
+/// The product's `columns`, which kVectors vectors hold, from `row` on: kRows rows at a time, and
+/// the rest in smaller steps.
+template <int kRows, int kVectors>
+HWY_INLINE void multiply_panel(const TileProduct& product, int64_t row, Span columns, Result result,
+                               Matrix out) {
+  const Matrix right = product.right.from(0, columns.first);
+  const int64_t lanes = kVectors == 1 ? columns.count : kLanes;
+  for (; row + kRows <= product.rows; row += kRows) {
+    multiply_in_registers<kRows, kVectors>(product.left.from(row), right, product.depth, lanes,
+                                           result, out.from(row, columns.first));
+  }
+  if constexpr (kRows > 1) {
+    multiply_panel<std::max(1, kRows - 2), kVectors>(product, row, columns, result, out);
+  }
+}
+
+HWY_INLINE void multiply_panels(const TileProduct& product, Result result, Matrix out) {
+  // Twelve sums, two factors and a broadcast fit the sixteen registers of AVX2.
+  int64_t column = 0;
+  for (; column + (2 * kLanes) <= product.columns; column += 2 * kLanes) {
+    multiply_panel<6, 2>(product, 0, {column, 2 * kLanes}, result, out);
+  }
+  for (; column < product.columns; column += kLanes) {
+    const Span columns{column, std::min(kLanes, product.columns - column)};
+    multiply_panel<4, 1>(product, 0, columns, result, out);
+  }
 }
 
 /// A product small enough for the first-level cache, so it needs neither packing nor threads.
-HWY_NOINLINE HWY_FLATTEN inline void multiply_tile(const TileProduct& product, Result result,
-                                                   Matrix out) {
-  int64_t column = 0;
-  for (; column + (2 * kLanes) <= product.columns; column += 2 * kLanes) {
-    multiply_panel<2>(product, column, kLanes, result, out);
-  }
-  for (; column < product.columns; column += kLanes) {
-    multiply_panel<1>(product, column, std::min(kLanes, product.columns - column), result, out);
+HWY_NOINLINE inline void multiply_tile(TileProduct product, Result result, Matrix out) {
+  // One stride of `left` is 1. Compiled for each case, the inner loop needs less arithmetic.
+  if (product.left.column_stride == 1) {
+    multiply_panels(product, result, out);
+  } else {
+    product.left.row_stride = 1;
+    multiply_panels(product, result, out);
   }
 }
 

@@ -1,0 +1,1 @@
+"""Times Lockstep and its peers on the same work."""

@@ -1,0 +1,81 @@
+"""Times Lockstep and its peers in turn on the same work. Exits with 1 if a target is missed."""
+
+import argparse
+import dataclasses
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import contestants
+from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
+from bench.report import Report, make_report, render
+from bench.workloads import THREADS, WORKLOADS, Files, Workload
+
+FORMAT_VERSION = 1
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument(
+        "--peers",
+        nargs="*",
+        choices=PEERS,
+        help="stock: transformers with SDPA and AdamW; tuned: with fused AdamW and malloc settings; "
+        "compiled: tuned, with torch.compile (default: all three for dense, the first two for moe)",
+    )
+    parser.add_argument("--rounds", type=int, default=3, help="runs of each contestant (default: 3)")
+    parser.add_argument(
+        "--json",
+        type=Path,
+        default=ROOT / "build" / "bench.json",
+        help="for every figure (default: build/bench.json)",
+    )
+    options = parser.parse_args()
+    if options.rounds < 1:
+        parser.error(f"--rounds must be at least 1, not {options.rounds}")
+    return options
+
+
+def measure(workload: Workload, peers: list[str], rounds: int) -> Report:
+    runs: dict[str, list[Run]] = {name: [] for name in [LOCKSTEP, *peers]}
+    with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as folder:
+        files = Files(Path(folder))
+        contestants.prepare(workload, files)
+        # Taking turns spreads any change in the machine's load over all of them.
+        for number in range(1, rounds + 1):
+            for name, done in runs.items():
+                print(f"  round {number} of {rounds}: {name}", file=sys.stderr)
+                done.append(contestants.run(name, workload, files))
+    return make_report(workload, runs)
+
+
+def save(reports: dict[str, Report], path: Path) -> None:
+    workloads = {name: dataclasses.asdict(report) for name, report in reports.items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        json.dumps({"version": FORMAT_VERSION, "threads": THREADS, "workloads": workloads}, indent=2)
+    )
+
+
+def main() -> int:
+    options = parse_options()
+    reports = {}
+    for name in options.workloads:
+        workload = WORKLOADS[name]
+        print(f"bench: {name}", file=sys.stderr)
+        peers = workload.peers if options.peers is None else options.peers
+        try:
+            reports[name] = measure(workload, list(peers), options.rounds)
+        except BenchError as error:
+            print(f"bench: {error}", file=sys.stderr)
+            return 1
+        print(render(name, reports[name]), end="\n\n", flush=True)
+        save(reports, options.json)
+    print(f"bench: every step's figures are in {options.json}", file=sys.stderr)
+    return 0 if all(verdict.met for report in reports.values() for verdict in report.verdicts) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,125 @@
+"""Runs Lockstep or a peer in a child process, and measures it."""
+
+import json
+import os
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench import workloads
+from bench.workloads import Files, Workload
+
+ROOT = Path(__file__).resolve().parent.parent
+LOCKSTEP = "lockstep"
+WARM_UP_STEPS = 3
+
+
+class BenchError(Exception):
+    """A contestant failed, or did other work than it was given."""
+
+
+@dataclass(frozen=True)
+class Peer:
+    flags: tuple[str, ...] = ()
+    environment: dict[str, str] = field(default_factory=dict)
+
+
+# glibc then keeps freed memory, which spares PyTorch most of its page faults.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+# torch.compile needs a compiler, and the machine may have none but the environment's.
+COMPILER = {"CXX": str(Path(sysconfig.get_path("scripts")) / "g++")}
+
+PEERS = {
+    "stock": Peer(),
+    "tuned": Peer(("--fused",), KEEP_MEMORY),
+    "compiled": Peer(("--fused", "--compile"), KEEP_MEMORY | COMPILER),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    losses: list[float]  # Of every step.
+    seconds: list[float]  # Of the steps after the warm-up.
+    peak_rss_bytes: int
+
+
+def run_child(command: list[str], environment: dict[str, str], stdin: str = "") -> int:
+    """Runs a command to its end, and returns its peak RSS in bytes."""
+    threads = str(workloads.THREADS)
+    common = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_OFFLINE": "1"}
+    with tempfile.TemporaryFile("w+") as source, tempfile.TemporaryFile("w+", errors="replace") as log:
+        source.write(stdin)
+        source.seek(0)
+        child = subprocess.Popen(
+            command, cwd=ROOT, env=os.environ | common | environment, stdin=source, stdout=log, stderr=log
+        )
+        _, status, usage = os.wait4(child.pid, 0)
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode != 0:
+            log.seek(0)
+            raise BenchError(
+                f"{' '.join(command)} ended with status {child.returncode}:\n{log.read()[-4000:]}"
+            )
+    return usage.ru_maxrss * 1024
+
+
+def step_count(workload: Workload) -> int:
+    return WARM_UP_STEPS + workload.timed_steps
+
+
+def prepare(workload: Workload, files: Files) -> None:
+    shape = [str(step_count(workload) * workloads.BATCH), str(workload.seq_length)]
+    run_child(
+        [sys.executable, "-m", "bench.prepare", str(files.folder), *shape], {}, json.dumps(workload.config)
+    )
+
+
+def lockstep_recipe(workload: Workload, files: Files, output: Path) -> dict[str, object]:
+    return {
+        "output": str(output),
+        "device": "cpu",
+        "precision": "fp32",
+        "model": {"from": str(files.model)},
+        "data": {
+            "train": str(files.rows),
+            "seq_length": workload.seq_length,
+            "pack": False,
+            "shuffle": False,
+        },
+        "train": {
+            "steps": step_count(workload),
+            "global_batch": workloads.BATCH,
+            "micro_batch": workloads.BATCH,
+            "clip_norm": workloads.CLIP_NORM,
+        },
+        "optimizer": {
+            "type": "adamw",
+            "lr": workloads.LEARNING_RATE,
+            "betas": workloads.BETAS,
+            "eps": workloads.EPS,
+            "weight_decay": workloads.WEIGHT_DECAY,
+        },
+        "checkpoint": {"every": 0},
+    }
+
+
+def run(contestant: str, workload: Workload, files: Files) -> Run:
+    # A new output each time, since Lockstep would resume an old one.
+    with tempfile.TemporaryDirectory(dir=files.folder) as scratch:
+        output = Path(scratch) / "output"
+        if contestant == LOCKSTEP:
+            recipe = Path(scratch) / "recipe.yaml"
+            recipe.write_text(json.dumps(lockstep_recipe(workload, files, output), indent=2))
+            rss = run_child([str(ROOT / "build" / "lockstep"), "train", str(recipe)], {})
+        else:
+            peer = PEERS[contestant]
+            command = [sys.executable, "-m", "bench.peer", str(files.folder), str(output), *peer.flags]
+            rss = run_child(command, peer.environment)
+        lines = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+    steps = [line for line in lines if "loss" in line]
+    if len(steps) != step_count(workload):
+        raise BenchError(f"{contestant} ran {len(steps)} steps, not {step_count(workload)}")
+    return Run([step["loss"] for step in steps], [step["seconds"] for step in steps[WARM_UP_STEPS:]], rss)

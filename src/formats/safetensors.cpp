@@ -62,11 +62,12 @@ struct Entry {
 int64_t byte_count(const TensorInfo& info) {
   auto bytes = static_cast<int64_t>(c10::elementSize(info.dtype));
   for (const int64_t size : info.shape) {
-    if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+    // The strides of an empty tensor must not overflow either.
+    if (size < 0 || __builtin_mul_overflow(bytes, std::max<int64_t>(size, 1), &bytes)) {
       throw InputError("tensor '{}' has the impossible shape {}", info.name, info.shape);
     }
   }
-  return bytes;
+  return std::ranges::find(info.shape, 0) == info.shape.end() ? bytes : 0;
 }
 
 std::vector<int64_t> read_counts(const std::string& name, const json& fields, const char* key) {

@@ -39,8 +39,9 @@ std::vector<int32_t> integers_of(const Json& list, std::string_view name) {
     const double number = item.is_number() ? item.get<double>() : -1;
     const bool is_id = number >= 0 && number <= kLargestId && number == std::floor(number);
     if (!is_id && (name != "labels" || number != kNoTarget)) {
-      throw InputError("`{}` has {:.40} at index {}, which no vocabulary has{}", name, item.dump(),
-                       integers.size(), name == "labels" ? "; -100 means no target" : "");
+      throw InputError("`{}` has {:.40} at index {}, where a whole number from 0 belongs{}", name,
+                       item.dump(), integers.size(),
+                       name == "labels" ? "; -100 means no target" : "");
     }
     integers.push_back(static_cast<int32_t>(number));
   }
@@ -105,7 +106,7 @@ const Json* RowParser::take(const Json& row, const std::string& name) {
 const Json& RowParser::require(const Json& row, const std::string& name) {
   if (const Json* value = take(row, name)) return *value;
   throw InputError("the row has no value for `{}`; fill it in, or remove the row",
-                   column_of(row, name));
+                   columns_.contains(name) ? columns_.at(name) : name);
 }
 
 std::string RowParser::kind_of(const Json& row) const {

@@ -1,6 +1,7 @@
 """The loss is on each reply, from its first token through its end-of-turn token, and on nothing else."""
 
 import pytest
+
 from data.toy_tokenizer import CHATML, LLAMA3, MISTRAL, QWEN3, toy_tokenizer
 from lockstep_hugging_face import Encoder
 

@@ -1,38 +1,28 @@
 """`lockstep prepare text` against Hugging Face's tokenizers and Arrow's writer."""
 
 import json
-import os
 import random
 import struct
-import subprocess
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from data.toy_tokenizer import CHATML, toy_tokenizer
 from transformers import AutoTokenizer
 
-LOCKSTEP = Path(__file__).parents[2] / "build" / "lockstep"
+from data.toy_tokenizer import CHATML, toy_tokenizer
+from support.runs import lockstep, write_jsonl
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def prepare(folder, *arguments):
-    """Runs in `folder`, with the output in `folder`/out."""
-    return subprocess.run(
-        [LOCKSTEP, "prepare", "text", *arguments, "--output", "out"],
-        cwd=folder,
-        env={**os.environ, "LOCKSTEP_CACHE": str(folder / "cache")},
-        capture_output=True,
-        text=True,
-    )
+def prepare(folder, *arguments, status=0):
+    return lockstep("prepare", "text", *arguments, "--output", "out", cwd=folder, status=status)
 
 
 def documents(folder, *arguments):
     """Prepares, and reads the result as Megatron does: the ids and the targets of each document."""
     result = prepare(folder, *arguments, "--json")
-    assert result.returncode == 0, result.stderr
     prefix = folder / json.loads(result.stdout)["prefix"]
     index = prefix.with_suffix(".idx").read_bytes()
     magic, version, code, count, _ = struct.unpack_from("<9sQBQQ", index)
@@ -44,12 +34,6 @@ def documents(folder, *arguments):
     kept = np.fromfile(mask, np.int32) == 0 if mask.exists() else np.ones(len(ids), bool)
     spans = [slice(start, start + length) for start, length in zip(starts, lengths, strict=True)]
     return [(ids[span].tolist(), ids[span][kept[span]].tolist()) for span in spans]
-
-
-def unavailable(variable, reason):
-    if os.environ.get(variable):
-        pytest.fail(reason)
-    pytest.skip(reason)
 
 
 @pytest.mark.parametrize("style", ["byte-level", "metaspace"])
@@ -73,9 +57,8 @@ def test_a_conversation_that_the_template_rejects_is_named(tmp_path):
     toy_tokenizer(guard + CHATML).save_pretrained(tmp_path / "tokenizer")
     pair = {"prompt": "Q", "completion": "A"}
     rows = [{"input_ids": [1, 2]}, pair, {"text": "T"}, {**pair, "system": "S"}, pair]
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    result = prepare(tmp_path, "a.jsonl", "--tokenizer", "tokenizer")
-    assert result.returncode == 2
+    write_jsonl(tmp_path / "a.jsonl", rows)
+    result = prepare(tmp_path, "a.jsonl", "--tokenizer", "tokenizer", status=2)
     assert "a.jsonl:4: the chat template rejects the conversation: No system" in result.stderr
     assert not list(tmp_path.glob("out*"))
 
@@ -99,7 +82,7 @@ def test_parquet_gives_what_json_lines_gives(tmp_path, rows, kind):
     table = pa.Table.from_pylist(rows, schema=kind and pa.schema(dict.fromkeys(rows[0], kind)))
     table = table.add_column(0, "unused", pa.array([{"at": b"\xff", "by": 1.5}] * len(rows)))
     pq.write_table(table, tmp_path / "a.parquet", row_group_size=300, compression="zstd")
-    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    write_jsonl(tmp_path / "a.jsonl", rows)
     prepared = documents(tmp_path, "a.parquet", "a.jsonl", "--tokenizer", "bytes")
     assert len(prepared) == 2 * len(rows)
     assert prepared[: len(rows)] == prepared[len(rows) :]
@@ -118,20 +101,13 @@ def test_a_bad_parquet_file_is_named(tmp_path, columns, cause):
     (tmp_path / "a.parquet").write_text("not Parquet")
     if columns:
         pq.write_table(pa.table(columns), tmp_path / "a.parquet")
-    result = prepare(tmp_path, "a.parquet", "--tokenizer", "bytes")
-    assert result.returncode == 2
+    result = prepare(tmp_path, "a.parquet", "--tokenizer", "bytes", status=2)
     assert cause in result.stderr
 
 
-def test_real_text_and_questions_under_a_real_tokenizer(tmp_path):
-    corpus = Path(os.environ.get("LOCKSTEP_CORPUS", "../shared/corpus")).absolute() / "text"
-    if not corpus.exists():
-        unavailable("LOCKSTEP_REQUIRE_CORPUS", f"no corpus at {corpus}; set LOCKSTEP_CORPUS")
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
-    except OSError:
-        unavailable("LOCKSTEP_REQUIRE_HUB", f"{SMOLLM2} cannot be fetched")
-    plays, questions = corpus / "shakespeare.txt", corpus / "gsm8k_test.jsonl"
+def test_real_text_and_questions_under_a_real_tokenizer(tmp_path, corpus, hub_model):
+    tokenizer = AutoTokenizer.from_pretrained(hub_model(SMOLLM2))
+    plays, questions = corpus / "text/shakespeare.txt", corpus / "text/gsm8k_test.jsonl"
     columns = ["--column", "prompt=question", "--column", "completion=answer"]
     (text, _), *answers = documents(tmp_path, *columns, plays, questions, "--tokenizer", SMOLLM2)
     assert text == [*tokenizer(plays.read_text())["input_ids"], tokenizer.eos_token_id]

@@ -60,6 +60,9 @@ std::vector<Process> start_ranks(int ranks, std::vector<std::string> arguments) 
         .arguments = arguments,
         .environment = local_rank_variables(rank, ranks, port_of(store), store.number())};
     command.environment.merge(thread_variables(ranks));
+    if (std::getenv("NCCL_SOCKET_IFNAME") == nullptr) {
+      command.environment["NCCL_SOCKET_IFNAME"] = "lo";
+    }
     if (rank == 0) command.descriptors[store.number()] = store.number();
     processes.emplace_back(command);
   }

@@ -163,7 +163,7 @@ class Encoder:
 
     def encode(self, items: list[Json], replies_only: bool) -> list[Json]:
         """One result an item, or else a list whose last entry is the error of the item at its place."""
-        texts = []
+        texts: list[str] = []
         spans: list[list[Span] | None] = []
         for item in items:
             try:

@@ -113,6 +113,7 @@ int64_t IndexedTokens::position(int64_t sequence) const {
 
 void IndexedTokens::read(int64_t position, std::span<int64_t> ids) const {
   with_type(type_, [&]<typename Stored>(Stored /*zero*/) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): tokens of type i8 are numbers.
     for (int64_t& id : ids) id = static_cast<int64_t>(number_at<Stored>(bin_.bytes(), position++));
   });
 }

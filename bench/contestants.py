@@ -49,13 +49,11 @@ class Run:
 def run_child(command: list[str], environment: dict[str, str], stdin: str = "") -> int:
     """Runs a command to its end, and returns its peak RSS in bytes."""
     threads = str(workloads.THREADS)
-    common = {"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "HF_HUB_OFFLINE": "1"}
+    variables = {**os.environ, **environment, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
     with tempfile.TemporaryFile("w+") as source, tempfile.TemporaryFile("w+", errors="replace") as log:
         source.write(stdin)
         source.seek(0)
-        child = subprocess.Popen(
-            command, cwd=ROOT, env=os.environ | common | environment, stdin=source, stdout=log, stderr=log
-        )
+        child = subprocess.Popen(command, cwd=ROOT, env=variables, stdin=source, stdout=log, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
         if child.returncode != 0:

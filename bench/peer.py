@@ -48,7 +48,7 @@ def main() -> None:
 
     options.output.mkdir()
     with (options.output / "metrics.jsonl").open("w") as metrics:
-        for step, ids in enumerate(rows.split(BATCH), start=1):
+        for step, ids in enumerate(torch.split(rows, BATCH), start=1):
             start = time.perf_counter()
             loss = train_step(model, optimizer, ids)
             seconds = time.perf_counter() - start

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <string>
 #include <vector>
@@ -84,7 +85,7 @@ void Arguments::indices(std::string_view name, const at::Tensor& given, at::IntA
 
 Dropout Arguments::dropout(const Dropout& given, int64_t tokens) const {
   if (given.rate == 0) return {};
-  if (!(given.rate > 0 && given.rate < 1)) {
+  if (given.rate < 0 || given.rate >= 1 || std::isnan(given.rate)) {
     throw Error("{}: the dropout rate must be in [0, 1), but is {}", operation_, given.rate);
   }
   Dropout ready = given;

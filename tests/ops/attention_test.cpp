@@ -4,9 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "ops/compare.h"
 #include "ops/memory.h"
 
@@ -57,6 +57,7 @@ void expect_attention_matches(const Tensors& qkv, const AttentionOptions& option
        [&](auto& in, auto&) { return Tensors{plain_attention(in, options, factors)}; }});
 }
 
+using Attention = InEachDtype;
 TEST_IN_EACH_DTYPE(Attention);
 
 TEST_P(Attention, GroupedHeadsInPackedDocumentsMatch) {
@@ -73,7 +74,7 @@ TEST_P(Attention, OneKeyHeadWithOddUnequalWidthsInAWindowMatches) {
 }
 
 TEST_P(Attention, AnyRangesMatchEvenEmptyOnes) {
-  std::mt19937 random(4);
+  auto random = [index = 0]() mutable { return random_bits(4, index++); };
   const Mask mask = make_mask(101, [&](int32_t query) {
     const auto begin = static_cast<int32_t>(random() % 20) + (query % 2 * 250);
     const bool padding = query % 5 == 0 || (query >= 32 && query < 64);

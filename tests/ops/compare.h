@@ -43,7 +43,6 @@ class InEachDtype : public testing::TestWithParam<at::ScalarType> {
 };
 
 #define TEST_IN_EACH_DTYPE(suite)                                                  \
-  using suite = InEachDtype;                                                       \
   INSTANTIATE_TEST_SUITE_P(Ops, suite, testing::Values(at::kFloat, at::kBFloat16), \
                            testing::PrintToStringParamName())
 

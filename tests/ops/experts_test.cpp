@@ -25,6 +25,7 @@ std::vector<int64_t> values(const at::Tensor& tensor) {
   return {tensor.const_data_ptr<int64_t>(), tensor.const_data_ptr<int64_t>() + tensor.numel()};
 }
 
+using Experts = InEachDtype;
 TEST_IN_EACH_DTYPE(Experts);
 
 TEST_P(Experts, SwigluMatches) {

@@ -34,8 +34,7 @@ class HeadLossTest : public InEachDtype {
   at::Tensor logits, loss, hidden_grad, head_grad;
 };
 
-INSTANTIATE_TEST_SUITE_P(Ops, HeadLossTest, testing::Values(at::kFloat, at::kBFloat16),
-                         testing::PrintToStringParamName());
+TEST_IN_EACH_DTYPE(HeadLossTest);
 
 TEST_P(HeadLossTest, MatchesInAnyNumberOfChunks) {
   const ThreadCount three(3);

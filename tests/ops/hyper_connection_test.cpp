@@ -33,6 +33,7 @@ Tensors plain_read(const at::Tensor& streams, const Tensors& weights, int64_t it
   return {read(streams, logits[0]), 2 * logits[1].sigmoid(), mix};
 }
 
+using HyperConnection = InEachDtype;
 TEST_IN_EACH_DTYPE(HyperConnection);
 
 TEST_P(HyperConnection, ReadMatches) {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <cstring>
-#include <random>
 #include <thread>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "ops/block_pool.h"
 #include "ops/compare.h"
 
@@ -63,7 +63,7 @@ TEST(BlockPool, BlocksNeverOverlapAndChangingSizesDoNotPileUp) {
     std::byte mark;
   };
   BlockPool pool(1 << 18);
-  std::mt19937 random(3);
+  auto random = [index = 0]() mutable { return random_bits(3, index++); };
   std::vector<Block> blocks;
   size_t live = 0;
   size_t most_live = 0;

@@ -14,6 +14,7 @@ namespace {
 using testing::HasSubstr;
 using testing::ThrowsMessage;
 
+using Rows = InEachDtype;
 TEST_IN_EACH_DTYPE(Rows);
 
 TEST_P(Rows, RmsNormMatches) {

@@ -161,9 +161,9 @@ class AttentionWork {
       : queries_(rows.q.size(0)),
         tiles_((queries_ + kTileQueries - 1) / kTileQueries),
         group_(rows.q.size(1) / rows.k.size(0)) {
-    std::vector<int64_t> costs;
-    for (int64_t item = 0; item < rows.k.size(0) * tiles_; ++item) {
-      costs.push_back((keys_seen(mask, queries(item)).count + 1) * kTileQueries * group_);
+    std::vector<int64_t> costs(rows.k.size(0) * tiles_);
+    for (int64_t item = 0; item < std::ssize(costs); ++item) {
+      costs[item] = (keys_seen(mask, queries(item)).count + 1) * kTileQueries * group_;
     }
     parts_ = split_work(costs);
   }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "recipe/resolved.h"
+
 namespace lockstep {
 namespace {
 
@@ -49,7 +51,8 @@ void check_recompute(const Recipe& recipe, const Declarations& model, Findings& 
   }
   if (!recipe.train.recompute_modules) return;
   for (const auto& [module, layers] : *recipe.train.recompute_modules) {
-    const Origin origin = recipe.origin("train.recompute_modules");
+    const std::string key = fmt::format("train.recompute_modules.{}", name_of(module));
+    const Origin origin = recipe.origin(recipe.is_set(key) ? key : "train.recompute_modules");
     check_ranges(layers, last_layer, origin, findings);
   }
 }

@@ -1,0 +1,54 @@
+#include "models/blocks/mlp.h"
+
+#include "parallel/collectives.h"
+
+namespace lockstep {
+namespace {
+
+Segment channels(const MlpConfig& config) {
+  return {"MLP channels", config.inner_width, 1, Deal::uneven};
+}
+
+ParamSpec whole_gate_up(const Site& site, int64_t inner_width) {
+  ParamSpec spec = whole_matrix(site, 2 * inner_width, site.model.width);
+  spec.parts = {inner_width, inner_width};
+  return spec;
+}
+
+}  // namespace
+
+Mlp::Mlp(const Site& site, const MlpConfig& config)
+    : label_(site.scope.full_name("input")),
+      tokens_(Tokens::context),
+      activation_(site.activation_of({Module::mlp})),
+      swiglu_{site.model.swiglu_limit, site.activation_of({Module::mlp_activation})},
+      gate_up_(site.child("gate_up"),
+               row_split_matrix(site, {channels(config), channels(config)}, site.model.width),
+               bias_if(config.has_bias)),
+      down_(site.child("down"), column_split_matrix(site, site.model.width, channels(config)),
+            bias_if(config.has_bias)) {}
+
+Mlp::Mlp(const Site& site, int64_t inner_width)
+    : tokens_(Tokens::local),
+      activation_(site.activation_of({Module::mlp, Module::mlp_shared})),
+      swiglu_{site.model.swiglu_limit,
+              site.activation_of({Module::mlp_activation, Module::mlp_shared_activation})},
+      gate_up_(site.child("gate_up"), whole_gate_up(site, inner_width)),
+      down_(site.child("down"), whole_matrix(site, site.model.width, inner_width)) {}
+
+void Mlp::forward(int /*segment*/, Flow& flow, const ForwardContext& context) const {
+  const auto module = [this, &context](const at::Tensor& x,
+                                       std::vector<Statistic>& /*statistics*/) {
+    return compute(x, context);
+  };
+  flow.bundle[kBranch] = run_module(activation_, flow.take(kBranch), flow, module);
+}
+
+at::Tensor Mlp::compute(const at::Tensor& x, const ForwardContext& context) const {
+  const at::Tensor input =
+      tokens_ == Tokens::context ? gather_rows(x, context.along(Axis::tensor), label_) : x;
+  const at::Tensor gate_up = gate_up_(input, context);
+  return down_.finish(ops::swiglu_down(gate_up, context.weight(down_.weight()), swiglu_), context);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,98 @@
+#include "models/blocks/moe.h"
+
+#include <ATen/ATen.h>
+
+#include <numeric>
+#include <utility>
+
+#include "ops/experts.h"
+#include "ops/routing.h"
+#include "parallel/expert_traffic.h"
+
+namespace lockstep {
+namespace {
+
+// What the first segment leaves in the bundle for the later ones.
+constexpr const char* kTraffic = "expert_traffic";
+constexpr const char* kRowOfAssignment = "row_of_assignment";
+constexpr const char* kRoutingWeights = "routing_weights";
+
+ParamId declare_stack(const Site& site, int64_t experts, std::vector<int64_t> parts,
+                      int64_t columns) {
+  const int64_t rows = std::reduce(parts.begin(), parts.end());
+  ParamSpec spec = whole_matrix(site, rows, columns);
+  spec.shape = {experts, rows, columns};
+  spec.mesh = MeshKind::expert;
+  spec.split = {Split::Along::rows, {{"experts", experts, rows}}};
+  spec.parts = std::move(parts);
+  return site.scope.declare(std::move(spec));
+}
+
+}  // namespace
+
+Moe::Moe(const Site& site, const MoeConfig& config)
+    : label_(site.scope.full_name("experts")),
+      experts_(config.experts),
+      activation_(site.activation_of({Module::mlp, Module::mlp_experts})),
+      swiglu_{site.model.swiglu_limit,
+              site.activation_of({Module::mlp_activation, Module::mlp_experts_activation})},
+      router_(site.child("router"), config),
+      gate_up_(declare_stack(site.child("experts.gate_up"), config.experts,
+                             {config.inner_width, config.inner_width}, site.model.width)),
+      down_(declare_stack(site.child("experts.down"), config.experts, {site.model.width},
+                          config.inner_width)) {
+  if (config.shared_width > 0) shared_.emplace(site.child("shared"), config.shared_width);
+}
+
+void Moe::forward(int segment, Flow& flow, const ForwardContext& context) const {
+  switch (segment) {
+    case 0: dispatch(flow, context); break;
+    case 1: run_experts(flow, context); break;
+    default: combine(flow);
+  }
+}
+
+void Moe::dispatch(Flow& flow, const ForwardContext& context) const {
+  const at::Tensor x = flow.take(kBranch);
+  const Routing routing = router_(x, flow, context);
+  const ops::ExpertOrder order = ops::order_by_expert(routing.experts, experts_);
+  Group& group = context.along(Axis::expert);
+  const ExpertTraffic traffic = ExpertTraffic::agree(order.counts, group, label_ + " counts");
+
+  flow.bundle[kExchangedRows] = ops::spread_to_rows(x, order.row_of_assignment);
+  flow.bundle[kTraffic] = traffic.table();
+  flow.bundle[kRowOfAssignment] = order.row_of_assignment;
+  flow.bundle[kRoutingWeights] = routing.weights;
+  flow.exchange = traffic.dispatch(group, label_ + " dispatch");
+  if (shared_) {
+    flow.bundle[kBranch] = x;
+    shared_->forward(0, flow, context);
+  }
+}
+
+void Moe::run_experts(Flow& flow, const ForwardContext& context) const {
+  const ExpertTraffic traffic(flow.take(kTraffic));
+  Group& group = context.along(Axis::expert);
+  const auto module = [this, &context, counts = traffic.rows_by_expert()](
+                          const at::Tensor& rows, std::vector<Statistic>& /*statistics*/) {
+    return ops::expert_mlps(rows, counts, context.weight(gate_up_), context.weight(down_), swiglu_);
+  };
+
+  at::Tensor rows = flow.take(kExchangedRows);
+  if (group.size() > 1)
+    rows = ops::permute_rows(rows, context.on_device(traffic.order_by_expert()));
+  rows = run_module(activation_, rows, flow, module);
+  if (group.size() > 1)
+    rows = ops::permute_rows(rows, context.on_device(traffic.order_by_sender()));
+
+  flow.bundle[kExchangedRows] = rows;
+  flow.exchange = traffic.dispatch(group, "").reversed(label_ + " combine");
+}
+
+void Moe::combine(Flow& flow) const {
+  const at::Tensor routed = ops::combine_rows(flow.take(kExchangedRows), flow.take(kRoutingWeights),
+                                              flow.take(kRowOfAssignment));
+  flow.bundle[kBranch] = shared_ ? routed + flow.take(kBranch) : routed;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+#include "models/blocks/projection.h"
+
+#include <utility>
+
+#include "ops/linear.h"
+#include "parallel/collectives.h"
+
+namespace lockstep {
+namespace {
+
+ParamSpec bias_of(const ParamSpec& weight) {
+  ParamSpec bias{
+      .name = "bias", .shape = {weight.rows()}, .storage = Storage::fp32, .parts = weight.parts};
+  if (weight.split.along == Split::Along::rows) bias.split = weight.split;
+  return bias;
+}
+
+}  // namespace
+
+ParamSpec whole_matrix(const Site& site, int64_t rows, int64_t columns) {
+  return {
+      .name = "weight", .shape = {rows, columns}, .init = NormalInit{site.model.init_deviation}};
+}
+
+ParamSpec row_split_matrix(const Site& site, std::vector<Segment> rows, int64_t columns) {
+  ParamSpec spec = whole_matrix(site, 0, columns);
+  for (const Segment& segment : rows) {
+    spec.shape.front() += segment.size();
+    spec.parts.push_back(segment.size());
+  }
+  spec.split = {Split::Along::rows, std::move(rows)};
+  return spec;
+}
+
+ParamSpec column_split_matrix(const Site& site, int64_t rows, Segment columns) {
+  ParamSpec spec = whole_matrix(site, rows, columns.size());
+  spec.split = {Split::Along::columns, {std::move(columns)}};
+  return spec;
+}
+
+Projection::Projection(const Site& site, const ParamSpec& weight, Bias bias)
+    : label_(site.scope.full_name("sum")),
+      split_(weight.split.along),
+      weight_(site.scope.declare(weight)) {
+  if (bias == Bias::added) bias_ = site.scope.declare(bias_of(weight));
+}
+
+at::Tensor Projection::operator()(const at::Tensor& x, const ForwardContext& context) const {
+  return finish(ops::linear(x, context.weight(weight_)), context);
+}
+
+at::Tensor Projection::finish(const at::Tensor& product, const ForwardContext& context) const {
+  const at::Tensor sum = split_ == Split::Along::columns
+                             ? scatter_sum(product, context.along(Axis::tensor), label_)
+                             : product;
+  return bias_ ? ops::add_bias(sum, context.weight(*bias_)) : sum;
+}
+
+}  // namespace lockstep

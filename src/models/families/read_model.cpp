@@ -1,0 +1,85 @@
+#include "models/families/read_model.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <string>
+#include <vector>
+
+#include "base/text.h"
+#include "models/families/family.h"
+
+namespace lockstep {
+namespace {
+
+const Family* find_family(const Recipe& recipe, const Node& config, Findings& findings) {
+  const Node* type = config.find("model_type");
+  const bool is_named = type != nullptr && type->scalar.is_string();
+  const std::string name = is_named ? type->scalar.get<std::string>() : "";
+  std::vector<std::string> known;
+  for (const Family& family : families()) {
+    if (family.model_type == name) return &family;
+    known.emplace_back(family.model_type);
+  }
+  if (is_named) {
+    findings.error("model-config", type->origin,
+                   fmt::format("'{}' is not implemented; the families are {}{}", name,
+                               fmt::join(known, ", "), did_you_mean(name, known)));
+  } else {
+    findings.error("model-config", recipe.origin("model.from"),
+                   fmt::format("no model is named; set model.from, or model.config with a "
+                               "model_type of {}",
+                               fmt::join(known, ", ")));
+  }
+  return nullptr;
+}
+
+/// Fresh weights are fp32 whatever the config's own weights were.
+void describe_fresh_weights(ConfigReader& reader, Json& exported) {
+  reader.pass_over({"quantization_config"});
+  exported.erase("quantization_config");
+  exported.erase("torch_dtype");
+  exported["dtype"] = "float32";
+}
+
+ModelDescription describe(const Family& family, const Node& config, const Recipe& recipe,
+                          const ModelSource& source, Findings& findings) {
+  ConfigReader reader(config, findings);
+  reader.pass_over({"model_type"});
+  ModelDescription model{.exported_config = to_json(config)};
+  Json& exported = model.exported_config;
+  model.config = family.read(reader, exported);
+  model.names = decoder_names(model.config, family.expert_names);
+
+  if (source.kind == ModelSource::Kind::fresh) {
+    describe_fresh_weights(reader, exported);
+  } else if (reader.has("quantization_config")) {
+    reader.pass_over({"quantization_config"});
+    reader.refuse("quantization_config",
+                  "quantised weights are not implemented; start from the model's bf16 release");
+  }
+  if (!exported.contains("architectures")) exported["architectures"] = {family.architecture};
+  // The classes that it names lie beside the original, and are not carried along.
+  exported.erase("auto_map");
+  reader.report_unread(&recipe.model.config, family.model_type);
+  return model;
+}
+
+}  // namespace
+
+std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSource& source,
+                                           Findings& findings) {
+  const bool has_overrides = recipe.model.config.kind == Node::Kind::map;
+  Node config = has_overrides ? merged(source.config, recipe.model.config) : source.config;
+  if (!recipe.model.from) config.origin = recipe.origin("model.config");
+  const Family* family = find_family(recipe, config, findings);
+  if (family == nullptr) return std::nullopt;
+
+  Findings own;
+  ModelDescription model = describe(*family, config, recipe, source, own);
+  for (const Finding& finding : own.all()) findings.add(finding);
+  if (own.has_errors()) return std::nullopt;
+  return model;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "base/finding.h"
+#include "models/config.h"
+#include "recipe/recipe.h"
+#include "weights/model_source.h"
+#include "weights/name_map.h"
+
+namespace lockstep {
+
+struct ModelDescription {
+  ModelConfig config;
+  NameMap names;
+  Json exported_config;  ///< The config.json of what will be trained.
+};
+
+/// Reads the source's config under the recipe's `model.config`. Nothing if that has errors.
+std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSource& source,
+                                           Findings& findings);
+
+}  // namespace lockstep

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "models/config.h"
+#include "models/token_batch.h"
+#include "ops/dropout.h"
+#include "ops/rope.h"
+#include "ops/routing.h"
+#include "parallel/groups.h"
+#include "parallel/store.h"
+
+namespace lockstep {
+
+/// A top-k choice among experts for a micro-batch's local tokens.
+struct RoutingChoice {
+  const std::string& name;
+  const TokenBatch& batch;
+  at::Tensor scores;   ///< fp32 [tokens, experts]
+  at::Tensor experts;  ///< int64 [tokens, top_k]
+};
+
+/// What a pass needs in training and not in evaluation.
+struct TrainingStep {
+  int64_t seed = 0;
+  int64_t step = 0;
+  /// The objective is the sum over terms of numerator × scale.
+  std::map<std::string, double> term_scales;
+  std::function<void(const RoutingChoice&)> on_routing;
+};
+
+/// All that blocks see of one rank and one micro-batch. It lives until the backward pass has ended.
+class ForwardContext {
+ public:
+  ForwardContext(const ParamStore& store, const Groups& groups, TokenBatch batch,
+                 const RopeConfig& rope, std::optional<TrainingStep> training);
+
+  const TokenBatch& batch() const { return batch_; }
+  const ops::Weight& weight(ParamId id) const { return store_.weight(id); }
+  Group& along(Axis axis) const { return groups_.along(axis); }
+
+  at::Tensor on_device(const at::Tensor& host) const { return host.to(groups_.device()); }
+
+  /// For the context tokens.
+  ops::Rotation rotation(int64_t first_channel) const;
+
+  bool is_training() const { return training_.has_value(); }
+  /// Unset in evaluation, and for a term that is not part of the objective.
+  std::optional<double> scale_of(const std::string& term) const;
+
+  /// Draws that depend on the seed, the purpose, the step and the token; none in evaluation.
+  ops::Dropout dropout(double rate, const std::string& purpose, Tokens tokens) const;
+
+  /// ops::choose_experts, in view of the run's observers.
+  at::Tensor choose_experts(const std::string& name, const at::Tensor& scores,
+                            const ops::ExpertChoice& choice) const;
+
+ private:
+  const ParamStore& store_;
+  const Groups& groups_;
+  TokenBatch batch_;
+  ops::Rotation rotation_;
+  std::optional<TrainingStep> training_;
+};
+
+}  // namespace lockstep

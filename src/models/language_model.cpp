@@ -1,0 +1,46 @@
+#include "models/language_model.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "models/blocks/embedding.h"
+#include "models/blocks/final_norm.h"
+#include "models/blocks/head.h"
+#include "models/blocks/layer.h"
+#include "models/blocks/mtp.h"
+
+namespace lockstep {
+
+LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
+    : config_(std::move(config)) {
+  const auto start_unit = [&](UnitSpec unit) {
+    const std::optional<int64_t> layer = unit.layer;
+    return Site{Scope(declarations_, std::move(unit)), config_, recipe, layer};
+  };
+  declarations_.layers = std::ssize(config_.layers);
+
+  auto embedding = std::make_unique<Embedding>(start_unit({.name = "embedding"}));
+  const TokenTable table = embedding->table();
+  units_.push_back(std::move(embedding));
+
+  for (int64_t layer = 0; layer < declarations_.layers; ++layer) {
+    const Site site = start_unit({.name = fmt::format("layers.{}", layer), .layer = layer});
+    units_.push_back(std::make_unique<Layer>(site, config_.layers[layer]));
+  }
+  units_.push_back(std::make_unique<FinalNorm>(start_unit({.name = "final"})));
+
+  if (config_.mtp_layer) {
+    const Site site = start_unit({.name = "mtp", .layer = declarations_.layers});
+    units_.push_back(std::make_unique<MultiTokenPrediction>(site, *config_.mtp_layer, table));
+  }
+  const Site head = start_unit({.name = "head", .timing = Timing::with_backward});
+  units_.push_back(std::make_unique<Head>(head, table));
+}
+
+Shape LanguageModel::hidden_shape(int64_t local_tokens) const {
+  if (!config_.hyper) return {local_tokens, config_.width};
+  return {local_tokens, config_.hyper->streams, config_.width};
+}
+
+}  // namespace lockstep

@@ -24,19 +24,21 @@ lockstep_module(optim torch USES parallel)
 
 lockstep_module(weights torch USES parallel formats)
 
-lockstep_module(models torch USES weights)
+lockstep_module(models torch USES weights data)
 
-lockstep_module(engine torch USES models optim data)
+lockstep_module(engine torch USES models optim)
 
 lockstep_module(tasks torch USES engine dialects)
 
+lockstep_module(check torch USES tasks)
+
 lockstep_module(launch torch USES comm)
 
-lockstep_module(cli torch USES tasks launch LINKS CLI11::CLI11)
+lockstep_module(cli torch USES check launch LINKS CLI11::CLI11)
 
 add_library(lockstep INTERFACE)
 add_library(lockstep::lockstep ALIAS lockstep)
-target_link_libraries(lockstep INTERFACE lockstep_tasks lockstep_launch)
+target_link_libraries(lockstep INTERFACE lockstep_check lockstep_launch)
 
 add_executable(lockstep_binary cli/main.cpp)
 lockstep_use(lockstep_binary torch)

@@ -14,3 +14,8 @@ foreach(name IN LISTS modules)
   target_link_libraries(${name}_test PRIVATE lockstep_${name} GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+
+# Lets the tests against PyTorch see gradients, and use thread ranks.
+add_executable(lockstep_probe support/probe.cpp)
+lockstep_use(lockstep_probe torch)
+target_link_libraries(lockstep_probe PRIVATE lockstep_check)

@@ -95,6 +95,17 @@ Path cache_folder() {
   throw Error("there is no cache folder because HOME is not set; set LOCKSTEP_CACHE to one");
 }
 
+TemporaryFolder::TemporaryFolder() {
+  std::string pattern = std::filesystem::temp_directory_path() / "lockstep-XXXXXX";
+  if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot make {}: {}", pattern, last_cause());
+  path_ = pattern;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code left_for_the_system_to_remove;
+  std::filesystem::remove_all(path_, left_for_the_system_to_remove);
+}
+
 Descriptor::Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
 
 Descriptor& Descriptor::operator=(Descriptor&& other) noexcept {

@@ -22,6 +22,20 @@ void publish(const Path& from, const Path& to);
 /// The user's cache folder: $LOCKSTEP_CACHE, else `lockstep` in $XDG_CACHE_HOME or ~/.cache.
 Path cache_folder();
 
+/// A new folder among the system's temporary files, which is removed with its contents.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
 /// An open file descriptor.
 class Descriptor {
  public:

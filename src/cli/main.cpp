@@ -1,1 +1,51 @@
-int main() { return 2; }
+#include <c10/util/Exception.h>
+#include <CLI/CLI.hpp>
+
+#include <cstdio>
+#include <exception>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/prepare.h"
+#include "ops/memory.h"
+
+namespace {
+
+constexpr int kFailedStatus = 1;
+constexpr int kUnreadableStatus = 2;
+
+int run(int argc, char** argv) {
+  CLI::App app("Trains large models on many ranks. The run you configured is the run you get.",
+               "lockstep");
+  app.require_subcommand(1);
+  lockstep::Invocation invocation{.arguments = {argv + 1, argv + argc}};
+  lockstep::add_train_command(app, invocation);
+  lockstep::add_eval_command(app, invocation);
+  lockstep::add_prepare_command(app);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUnreadableStatus;
+  }
+  return invocation.status;
+}
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "lockstep: %s\n", message);
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    lockstep::ops::install_caching_allocator();
+    return run(argc, argv);
+  } catch (const lockstep::InputError& error) {
+    return report(error.what(), kUnreadableStatus);
+  } catch (const c10::Error& error) {
+    return report(error.what_without_backtrace(), kFailedStatus);
+  } catch (const std::exception& error) {
+    return report(error.what(), kFailedStatus);
+  }
+}

@@ -2,7 +2,6 @@
 
 #include <gtest/gtest.h>
 
-#include <cstdlib>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -12,31 +11,14 @@
 
 namespace lockstep::testing {
 
-/// A temporary folder that is removed with its contents.
-class Scratch {
+class Scratch : public TemporaryFolder {
  public:
-  Scratch() {
-    std::string pattern = std::filesystem::temp_directory_path() / "lockstep-test-XXXXXX";
-    if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot make {}", pattern);
-    path_ = pattern;
-  }
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-  ~Scratch() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  const Path& path() const { return path_; }
-  Path operator/(std::string_view name) const { return path_ / name; }
+  Path operator/(std::string_view name) const { return path() / name; }
 
   Path write(std::string_view name, std::string_view content) const {
-    write_atomically(path_ / name, content);
-    return path_ / name;
+    write_atomically(path() / name, content);
+    return path() / name;
   }
-
- private:
-  Path path_;
 };
 
 /// The message of the Error that `action` throws, or a text that says that it threw none.

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace CLI {  // NOLINT(readability-identifier-naming): the library's name
+class App;
+}
+
+namespace lockstep {
+
+/// The program's arguments, and the exit status of a command that ends without throwing.
+struct Invocation {
+  std::vector<std::string> arguments;
+  int status = 0;
+};
+
+/// RECIPE [key=value…] [--ranks N]
+struct RecipeFlags {
+  std::string recipe;
+  std::vector<std::string> overrides;
+  std::optional<int> ranks;
+};
+
+void add_recipe_flags(CLI::App& command, RecipeFlags& flags);
+
+void add_train_command(CLI::App& app, Invocation& invocation);
+void add_eval_command(CLI::App& app, Invocation& invocation);
+
+}  // namespace lockstep

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "base/finding.h"
+#include "cli/commands.h"
+#include "comm/group.h"
+#include "comm/rank_environment.h"
+#include "engine/console.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// This process's part in a command: the launcher of local ranks, one of several, or the only one.
+class Ranks {
+ public:
+  using Body = std::function<void(World&, Console&)>;
+
+  explicit Ranks(std::optional<int> requested);
+
+  int count() const { return count_; }
+
+  /// Runs `body` on every rank, after the first has shown the findings. A launcher does so by
+  /// starting the same command again for each rank. Returns the exit status.
+  int run(const Invocation& invocation, const Recipe& recipe, const Findings& findings,
+          const Body& body) const;
+
+ private:
+  std::optional<RankEnvironment> environment_;
+  int count_;
+};
+
+}  // namespace lockstep

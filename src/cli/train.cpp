@@ -1,0 +1,37 @@
+#include <CLI/CLI.hpp>
+
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/ranks.h"
+#include "dialects/read.h"
+#include "engine/run.h"
+#include "tasks/registry.h"
+
+namespace lockstep {
+namespace {
+
+int train(const RecipeFlags& flags, const Invocation& invocation) {
+  const Ranks ranks(flags.ranks);
+  Findings findings;
+  const Recipe recipe = read_recipe(flags.recipe, flags.overrides, findings);
+  // A launcher does this too, so it refuses before any rank starts and leaves the caches warm.
+  const std::unique_ptr<Task> task =
+      prepare_task(recipe, ranks.count(), Purpose::training, findings);
+  return ranks.run(invocation, recipe, findings, [&](World& world, Console& console) {
+    run_training(*task, recipe, world, console);
+  });
+}
+
+}  // namespace
+
+void add_train_command(CLI::App& app, Invocation& invocation) {
+  CLI::App* command = app.add_subcommand("train", "Train a recipe, or resume it");
+  command->footer(
+      "Example: lockstep train recipes/smollm2-finetune.yaml data.train=plays.txt --ranks 2");
+  const auto flags = std::make_shared<RecipeFlags>();
+  add_recipe_flags(*command, *flags);
+  command->callback([flags, &invocation] { invocation.status = train(*flags, invocation); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,69 @@
+#include "engine/console.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <string>
+
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+std::string as_duration(double seconds) {
+  const int64_t whole = std::llround(seconds);
+  if (whole < 60) return fmt::format("{}s", whole);
+  if (whole < 3600) return fmt::format("{}m{:02}s", whole / 60, whole % 60);
+  if (whole < 86'400) return fmt::format("{}h{:02}m", whole / 3600, whole / 60 % 60);
+  return fmt::format("{}d{:02}h", whole / 86'400, whole / 3600 % 24);
+}
+
+}  // namespace
+
+Console::Console(std::FILE* stream)
+    : stream_(stream), is_terminal_(stream != nullptr && isatty(fileno(stream)) != 0) {}
+
+Console::~Console() { end_progress_line(); }
+
+void Console::end_progress_line() noexcept {
+  if (is_mid_line_) std::fputc('\n', stream_);
+  is_mid_line_ = false;
+}
+
+void Console::say(std::string_view message) {
+  if (stream_ == nullptr) return;
+  end_progress_line();
+  fmt::print(stream_, "{}\n", message);
+}
+
+void Console::report(const Findings& findings) {
+  for (const Severity severity : {Severity::note, Severity::warning}) {
+    for (const Finding& finding : findings.all()) {
+      if (finding.severity == severity) say(to_string(finding));
+    }
+  }
+}
+
+void Console::on_step(const StepReport& report) {
+  constexpr double kWeightOfNewest = 0.2;
+  usual_seconds_ =
+      std::lerp(usual_seconds_, report.seconds, usual_seconds_ > 0 ? kWeightOfNewest : 1);
+  const int64_t step = report.progress.step;
+  const std::string line = fmt::format(
+      "step {}/{}  loss {:.4f}  norm {:.3g}  lr {:.2e}  {} tokens/s  {} left", step, total_steps_,
+      report.losses.front().second, report.grad_norm, report.lr,
+      with_commas(std::llround(static_cast<double>(report.counts.tokens) / report.seconds)),
+      as_duration(usual_seconds_ * static_cast<double>(total_steps_ - step)));
+  if (!is_terminal_) return say(line);
+  fmt::print(stream_, "\r{}\x1b[K", line);
+  std::fflush(stream_);
+  is_mid_line_ = true;
+}
+
+void Console::on_evaluation(const EvalReport& report) {
+  say(fmt::format("step {}  eval loss {:.4f} over {} samples", report.step, report.loss,
+                  with_commas(report.counts.samples)));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,66 @@
+#include "engine/evaluation.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "engine/executor.h"
+#include "engine/resume.h"
+#include "plan/batches.h"
+#include "plan/degrees.h"
+
+namespace lockstep {
+
+EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
+                    ParamStore& store) {
+  const Plan& plan = task.plan();
+  const Group& data = groups.along(Axis::data);
+  const int64_t rows = task.rows(Purpose::evaluation);
+  // Every rank runs equally many; the rows past the end are padding.
+  const int64_t micro_batches = divide_up(rows, micro_batch * data.size());
+  // The first stage would otherwise run ahead without limit, and the others buffer all it sends.
+  const int64_t at_once = int64_t{4} * plan.pipeline.stages;
+
+  Counts counts;
+  double numerator = 0;
+  for (int64_t first = 0; first < micro_batches; first += at_once) {
+    const MicroBatchSource source = [&](int index) {
+      const BatchRequest request{
+          .purpose = Purpose::evaluation,
+          .rows = micro_batch_rows(0, micro_batch, data.size(), data.rank(), first + index),
+          .row_limit = rows};
+      counts += task.count(request);
+      return task.micro_batch(request, store, groups, std::nullopt);
+    };
+    const auto count = static_cast<int>(std::min(at_once, micro_batches - first));
+    const Program program =
+        make_programs(plan.pipeline, count, Purpose::evaluation)[groups.stage()];
+    const Tally tally = execute(program, Purpose::evaluation, plan, groups, store, source);
+    numerator += tally.numerators(task.terms(), groups).front();
+  }
+
+  counts = summed_over_data(counts, groups);
+  if (counts.terms.empty() || counts.terms.front() == 0) {
+    throw InputError("the evaluation data has no target to score; check data.eval");
+  }
+  return {.loss = numerator / static_cast<double>(counts.terms.front()), .counts = counts};
+}
+
+Recipe recipe_for_evaluation(Recipe recipe, int ranks) {
+  if (const std::optional<Path> newest = newest_checkpoint_path(checkpoints_folder(recipe))) {
+    recipe.model.from = newest->string();
+  }
+  if (!recipe.data.eval.sources.empty()) recipe.data.train.clear();
+  recipe.train.global_batch = ranks * recipe.train.micro_batch;
+  recipe.train.batch_ramp.reset();
+  return recipe;
+}
+
+EvalReport evaluate_initial_weights(const Task& task, int64_t micro_batch, World& world) {
+  const Groups groups(task.plan(), world);
+  ParamStore store(task.plan(), groups, Purpose::evaluation);
+  task.load_initial_weights(store);
+  store.refresh();
+  return evaluate(task, micro_batch, groups, store);
+}
+
+}  // namespace lockstep

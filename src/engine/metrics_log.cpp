@@ -1,0 +1,95 @@
+#include "engine/metrics_log.h"
+
+#include <algorithm>
+#include <chrono>
+#include <string>
+#include <string_view>
+
+#include "base/error.h"
+
+namespace lockstep {
+namespace {
+
+double seconds_since_epoch() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Json parse_line(std::string_view text, const Path& file, int64_t number) {
+  Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!line.is_object() || !line.contains("step") || !line["step"].is_number_integer()) {
+    throw InputError("{}:{}: this is not a line of metrics; mend or remove it", file.string(),
+                     number);
+  }
+  return line;
+}
+
+}  // namespace
+
+Json to_json(const StepReport& report) {
+  Json line{{"step", report.progress.step}};
+  for (const auto& [name, mean] : report.losses) line[name] = mean;
+  line.update({{"grad_norm", report.grad_norm},
+               {"lr", report.lr},
+               {"tokens", report.counts.tokens},
+               {"targets", report.counts.terms.front()},
+               {"rows", report.counts.rows},
+               {"total_samples", report.progress.samples},
+               {"total_tokens", report.progress.tokens},
+               {"seconds", report.seconds},
+               {"peak_bytes", report.peak_bytes}});
+  return line;
+}
+
+Json to_json(const EvalReport& report) {
+  return {{"step", report.step},
+          {"eval_loss", report.loss},
+          {"eval_samples", report.counts.samples},
+          {"eval_rows", report.counts.rows},
+          {"eval_targets", report.counts.terms.front()}};
+}
+
+MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {
+  const Path file = output / "metrics.jsonl";
+  const std::string earlier = resumed_step > 0 && exists(file) ? read_file(file) : "";
+  std::filesystem::remove_all(output / "tensorboard");
+  events_.emplace(output / "tensorboard");
+
+  // A last line without its end was cut short by a kill, after the checkpoint's step.
+  size_t kept = 0;
+  for (int64_t number = 1;; ++number) {
+    const size_t end = earlier.find('\n', kept);
+    if (end == std::string::npos) break;
+    const Json line = parse_line(std::string_view(earlier).substr(kept, end - kept), file, number);
+    if (line["step"] > resumed_step) break;
+    record(line);
+    kept = end + 1;
+  }
+  write_atomically(file, std::string_view(earlier).substr(0, kept));
+  lines_.emplace(file, OutputFile::Mode::append);
+}
+
+void MetricsLog::append(const Json& line) {
+  lines_->write(line.dump() + "\n");
+  record(line);
+}
+
+void MetricsLog::record(const Json& line) {
+  const auto step = line["step"].get<int64_t>();
+  for (const auto& [name, value] : line.items()) {
+    if (name == "step" || !value.is_number()) continue;
+    events_->add_scalar(name, step, value.get<double>(), seconds_since_epoch());
+  }
+  if (line.contains("eval_loss")) {
+    totals_.last_evaluation = line;
+    return;
+  }
+  const int64_t rows = line.value("rows", int64_t{0});
+  totals_.least_rows = totals_.last_step.is_null() ? rows : std::min(totals_.least_rows, rows);
+  totals_.most_rows = std::max(totals_.most_rows, rows);
+  totals_.peak_bytes = std::max(totals_.peak_bytes, line.value("peak_bytes", int64_t{0}));
+  totals_.tokens += line.value("tokens", int64_t{0});
+  totals_.seconds += line.value("seconds", 0.0);
+  totals_.last_step = line;
+}
+
+}  // namespace lockstep

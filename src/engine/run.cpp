@@ -1,0 +1,110 @@
+#include "engine/run.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+#include <utility>
+
+#include "base/text.h"
+#include "engine/metrics_log.h"
+#include "engine/profiler.h"
+#include "engine/resume.h"
+#include "engine/summary.h"
+#include "engine/trainer.h"
+#include "recipe/resolved.h"
+#include "weights/export.h"
+#include "weights/shared_folder.h"
+
+namespace lockstep {
+namespace {
+
+/// Saves at the recipe's interval and at the last step.
+class Saver final : public Observer {
+ public:
+  Saver(const Recipe& recipe, const Trainer& trainer, CheckpointContext context)
+      : folder_(checkpoints_folder(recipe)),
+        every_(recipe.checkpoint.every),
+        trainer_(trainer),
+        writer_(folder_, recipe.checkpoint, std::move(context)) {}
+
+  void after_step(const Progress& progress) override {
+    if (every_ == 0) return;
+    if (progress.step % every_ == 0 || progress.step == trainer_.total_steps()) {
+      writer_.save(progress, trainer_.state());
+    } else {
+      writer_.poll();
+    }
+  }
+
+  /// Waits for the last save. Returns the checkpoint of the final weights, if it wrote one.
+  std::optional<Path> finish() {
+    writer_.finish();
+    if (writer_.saved() == 0) return std::nullopt;
+    return newest_checkpoint_path(folder_);
+  }
+
+ private:
+  Path folder_;
+  int64_t every_;
+  const Trainer& trainer_;
+  CheckpointWriter writer_;
+};
+
+/// Returns the model's files, with the dtypes that the run first started from.
+ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trainer,
+                           Console& console) {
+  Findings findings;
+  const std::optional<Checkpoint> checkpoint =
+      checkpoint_to_resume(recipe, trainer.total_steps(), trainer.groups(), findings);
+  console.report(findings);
+  ModelFiles files = task.model_files();
+  if (checkpoint) {
+    console.say(fmt::format("resuming from {}", checkpoint->path().string()));
+    trainer.resume(*checkpoint);
+    files.dtypes = checkpoint->dtypes();
+  } else {
+    trainer.start();
+  }
+  return files;
+}
+
+std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& trainer) {
+  const Plan& plan = task.plan();
+  return fmt::format("training {} parameters on {} ({}): {} steps of {} × {} tokens",
+                     with_commas(plan.model.trained_elements()), trainer.groups().device().str(),
+                     to_string(plan.mesh.layout()), with_commas(trainer.total_steps()),
+                     recipe.train.global_batch, recipe.data.seq_length);
+}
+
+}  // namespace
+
+void run_training(const Task& task, const Recipe& recipe, World& world, Console& console) {
+  Trainer trainer(task, recipe, world);
+  require_shared_folder(recipe.output, trainer.groups());
+  console.say(describe_run(task, recipe, trainer));
+  console.expect_steps(trainer.total_steps());
+  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
+  const CheckpointContext context{task.plan(), trainer.groups(), files, to_json(recipe)};
+
+  Profiler profiler(recipe, trainer.groups(), trainer.total_steps());
+  Saver saver(recipe, trainer, context);
+  Observers observers{&profiler, &console, &saver};
+  std::optional<MetricsLog> log;
+  if (world.rank() == 0) {
+    write_atomically(recipe.output / "recipe.yaml", to_yaml(recipe));
+    observers.push_back(&log.emplace(recipe.output, trainer.progress().step));
+  }
+
+  trainer.train_to(trainer.total_steps(), observers);
+  export_model(recipe.output / "export", context, trainer.store(), saver.finish());
+
+  const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
+  if (log) {
+    const Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
+    write_atomically(recipe.output / "summary.json", summary.dump(2) + "\n");
+  }
+  console.say(fmt::format("finished; the model is in {}", (recipe.output / "export").string()));
+  trainer.groups().barrier("end of the run");
+}
+
+}  // namespace lockstep

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/finding.h"
+#include "models/flow.h"
+#include "models/forward_context.h"
+#include "parallel/groups.h"
+#include "parallel/store.h"
+#include "plan/plan.h"
+#include "weights/model_files.h"
+
+namespace lockstep {
+
+/// The objective is the sum over terms of weight × summed numerators / summed count.
+struct TermWeight {
+  std::string name;
+  double weight = 1;
+};
+
+/// Some consecutive rows of the training or the evaluation data.
+struct BatchRequest {
+  Purpose purpose = Purpose::training;
+  Range rows;
+  /// Rows from this one on are padding, with weight zero.
+  int64_t row_limit = std::numeric_limits<int64_t>::max();
+};
+
+/// What batches hold, padding aside.
+struct Counts {
+  int64_t rows = 0;
+  int64_t samples = 0;
+  int64_t tokens = 0;
+  std::vector<int64_t> terms;  ///< The denominators, in the order of Task::terms().
+};
+
+/// One micro-batch, bound to the model on one rank.
+class MicroBatch {
+ public:
+  virtual ~MicroBatch() = default;
+
+  virtual void forward(UnitId unit, int segment, Flow& flow) const = 0;
+
+  /// Room for the bundle that a unit at the start of a chunk takes in, or for its gradient.
+  virtual Bundle empty_input(UnitId unit) const = 0;
+};
+
+/// What is trained, on what. It never sees the optimizer, and knows no rank: thread ranks share
+/// one.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  virtual const Plan& plan() const = 0;
+  /// The first is the task's own loss.
+  virtual const std::vector<TermWeight>& terms() const = 0;
+
+  /// Checks the initial weights and prepares the data. The methods below need this done.
+  virtual void open_inputs(Findings& findings) = 0;
+
+  virtual const ModelFiles& model_files() const = 0;
+  virtual void load_initial_weights(const ParamStore& store) const = 0;
+
+  /// The rows in one pass; 0 if there is no such data.
+  virtual int64_t rows(Purpose purpose) const = 0;
+  /// What was counted while preparing the data.
+  virtual Json data_report() const = 0;
+
+  virtual Counts count(const BatchRequest& request) const = 0;
+  virtual std::unique_ptr<MicroBatch> micro_batch(const BatchRequest& request,
+                                                  const ParamStore& store, const Groups& groups,
+                                                  std::optional<TrainingStep> training) const = 0;
+};
+
+}  // namespace lockstep

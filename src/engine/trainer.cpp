@@ -1,0 +1,170 @@
+#include "engine/trainer.h"
+
+#include <ATen/ATen.h>
+#include <ATen/record_function.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <iterator>
+
+#include "base/error.h"
+#include "engine/evaluation.h"
+#include "engine/executor.h"
+#include "optim/gradient_norm.h"
+#include "optim/rules.h"
+#include "optim/schedule.h"
+
+namespace lockstep {
+namespace {
+
+/// A step without targets has a loss of zero, and no gradient.
+double per_count(double amount, int64_t count) {
+  return count > 0 ? amount / static_cast<double>(count) : 0;
+}
+
+}  // namespace
+
+Trainer::Trainer(const Task& task, const Recipe& recipe, World& world)
+    : task_(task),
+      recipe_(recipe),
+      schedule_(schedule_batches(recipe.train, task.rows(Purpose::training))),
+      memory_(world.device()),
+      groups_(task.plan(), world),
+      store_(task.plan(), groups_, Purpose::training),
+      optimizer_(make_optimizer(recipe.optimizer, task.plan(), groups_, store_)) {}
+
+void Trainer::start() {
+  task_.load_initial_weights(store_);
+  store_.refresh();
+}
+
+void Trainer::resume(const Checkpoint& checkpoint) {
+  checkpoint.load(task_.plan(), state());
+  store_.refresh();
+  progress_ = checkpoint.progress();
+}
+
+std::vector<StateTensor> Trainer::state() const {
+  std::vector<StateTensor> tensors = store_.state();
+  std::ranges::move(optimizer_->state(), std::back_inserter(tensors));
+  return tensors;
+}
+
+void Trainer::train_to(int64_t last_step, const Observers& observers) {
+  while (progress_.step < last_step) {
+    for (Observer* observer : observers) observer->before_step(progress_.step + 1);
+    const StepReport report = step(observers);
+    for (Observer* observer : observers) observer->on_step(report);
+    if (is_evaluation_due()) evaluate(observers);
+    for (Observer* observer : observers) observer->after_step(progress_);
+  }
+}
+
+bool Trainer::is_evaluation_due() const {
+  if (task_.rows(Purpose::evaluation) == 0) return false;
+  const int64_t every = recipe_.eval.every;
+  return progress_.step == schedule_.steps || (every > 0 && progress_.step % every == 0);
+}
+
+void Trainer::evaluate(const Observers& observers) {
+  EvalReport report = lockstep::evaluate(task_, recipe_.train.micro_batch, groups_, store_);
+  report.step = progress_.step;
+  for (Observer* observer : observers) observer->on_evaluation(report);
+}
+
+StepReport Trainer::step(const Observers& observers) {
+  const auto start = std::chrono::steady_clock::now();
+  memory_.reset_peak();
+  const int64_t number = progress_.step + 1;
+  const std::vector<BatchRequest> requests = requests_of_step();
+  Counts own;
+  for (const BatchRequest& request : requests) own += task_.count(request);
+  const Counts counts = summed_over_data(own, groups_);
+
+  const Tally tally = accumulate_gradients(requests, counts, observers);
+  for (Observer* observer : observers) observer->on_gradients(number, store_);
+
+  StepReport report{
+      .progress = {number, progress_.rows + counts.rows, progress_.samples + counts.samples,
+                   progress_.tokens + counts.tokens},
+      .counts = counts,
+      .grad_norm = gradient_norm(store_, groups_),
+      .lr = learning_rate(recipe_, schedule_.steps, number)};
+  const std::vector<double> numerators = tally.numerators(task_.terms(), groups_);
+  for (size_t term = 0; term < numerators.size(); ++term) {
+    report.losses.emplace_back(task_.terms()[term].name,
+                               per_count(numerators[term], counts.terms[term]));
+  }
+  require_finite(report);
+  update(report, tally);
+
+  progress_ = report.progress;
+  report.peak_bytes = largest_peak_bytes();
+  report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return report;
+}
+
+std::vector<BatchRequest> Trainer::requests_of_step() const {
+  const Group& data = groups_.along(Axis::data);
+  const int64_t micro_batch = recipe_.train.micro_batch;
+  const int64_t count =
+      global_batch_at(recipe_.train, progress_.rows) / (micro_batch * data.size());
+  std::vector<BatchRequest> requests(count);
+  for (int64_t index = 0; index < count; ++index) {
+    requests[index] = {
+        .rows = micro_batch_rows(progress_.rows, micro_batch, data.size(), data.rank(), index),
+        .row_limit = schedule_.row_limit};
+  }
+  return requests;
+}
+
+Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
+                                    const Observers& observers) {
+  TrainingStep training{.seed = recipe_.seed, .step = progress_.step + 1};
+  training.on_routing = [&](const RoutingChoice& choice) {
+    for (Observer* observer : observers) observer->on_routing(choice);
+  };
+  for (size_t term = 0; term < counts.terms.size(); ++term) {
+    const auto& [name, weight] = task_.terms()[term];
+    training.term_scales[name] = per_count(weight, counts.terms[term]);
+  }
+  const MicroBatchSource source = [&](int index) {
+    return task_.micro_batch(requests[index], store_, groups_, training);
+  };
+  const Plan& plan = task_.plan();
+  const auto count = static_cast<int>(requests.size());
+  const Program program = make_programs(plan.pipeline, count, Purpose::training)[groups_.stage()];
+
+  store_.begin_step(count);
+  Tally tally = execute(program, Purpose::training, plan, groups_, store_, source);
+  RECORD_USER_SCOPE("finish gradients");
+  store_.finish_step();
+  return tally;
+}
+
+void Trainer::require_finite(const StepReport& report) const {
+  const double loss = report.losses.front().second;
+  if (std::isfinite(loss) && std::isfinite(report.grad_norm)) return;
+  throw Error(
+      "step {} has a loss of {} and a gradient norm of {}; stopped before the update. Lower "
+      "optimizer.lr, add schedule.warmup_steps, or check the initial weights",
+      report.progress.step, loss, report.grad_norm);
+}
+
+void Trainer::update(const StepReport& report, const Tally& tally) {
+  RECORD_USER_SCOPE("update");
+  optimizer_->apply({.step = report.progress.step,
+                     .lr = report.lr,
+                     .gradient_scale = clip_factor(report.grad_norm, recipe_.train.clip_norm)});
+  apply_rules(recipe_, task_.plan(), tally.statistics(groups_), store_);
+  store_.refresh();
+}
+
+int64_t Trainer::largest_peak_bytes() const {
+  const at::Tensor peak = at::tensor(memory_.peak_bytes()).to(groups_.device());
+  groups_.along(Axis::world).all_reduce(peak, Reduction::max, "peak bytes").wait();
+  return peak.item<int64_t>();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,70 @@
+#include "tasks/registry.h"
+
+#include "base/error.h"
+#include "engine/profiler.h"
+#include "optim/optimizer.h"
+#include "optim/schedule.h"
+#include "plan/batches.h"
+#include "tasks/lm/task.h"
+
+namespace lockstep {
+namespace {
+
+void check_data_is_named(const Recipe& recipe, Purpose purpose, Findings& findings) {
+  if (purpose == Purpose::training && recipe.data.train.empty()) {
+    findings.error("no-data", recipe.origin("data.train"),
+                   "there is nothing to train on; name a file, as in data.train=plays.txt");
+  }
+}
+
+void check_against_data(const Recipe& recipe, const Task& task, Purpose purpose,
+                        Findings& findings) {
+  if (task.rows(Purpose::evaluation) == 0 &&
+      (purpose == Purpose::evaluation || recipe.eval.every > 0)) {
+    findings.add({purpose == Purpose::evaluation ? Severity::error : Severity::warning, "no-data",
+                  recipe.origin("data.eval"),
+                  "there is nothing to evaluate; name a file, or a fraction of data.train"});
+  }
+  if (purpose == Purpose::evaluation) return;
+  const int64_t steps = schedule_batches(recipe.train, task.rows(Purpose::training)).steps;
+  check_schedule(recipe, steps, findings);
+  check_profile(recipe, task.plan().mesh.size(Axis::world), steps, findings);
+}
+
+}  // namespace
+
+std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findings) {
+  std::unique_ptr<Task> task;
+  switch (recipe.task) {
+    case TaskKind::lm: task = plan_lm_task(recipe, ranks, findings); break;
+  }
+  if (task) {
+    check_optimizer(recipe, task->plan().model, findings);
+  } else {
+    resolve_layout(recipe, ranks, findings);
+  }
+  return task;
+}
+
+std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
+                                   Findings& findings) {
+  const bool is_unreadable = findings.has_errors();
+  check_data_is_named(recipe, purpose, findings);
+  std::unique_ptr<Task> task;
+  try {
+    task = plan_task(recipe, ranks, findings);
+  } catch (const InputError& error) {
+    if (!findings.has_errors()) throw;
+    throw InputError("{}\nand also: {}", findings.describe_errors(), error.what());
+  }
+  if (is_unreadable || !task) findings.throw_if_errors<InputError>();
+  findings.throw_if_errors<Error>();
+
+  task->open_inputs(findings);
+  findings.throw_if_errors<InputError>();
+  check_against_data(recipe, *task, purpose, findings);
+  findings.throw_if_errors<Error>();
+  return task;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+
+#include "base/finding.h"
+#include "engine/task.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// The recipe's task on `ranks` ranks, with its plan, without reading weights or data. Problems
+/// become findings; it is null if not even the model could be described.
+std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findings);
+
+/// A task that is ready to train or evaluate. Otherwise it throws, with every error so far:
+/// InputError if the recipe or the model's config is unreadable, and Error if it cannot run.
+std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
+                                   Findings& findings);
+
+}  // namespace lockstep

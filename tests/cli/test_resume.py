@@ -1,0 +1,100 @@
+"""Runs of real processes that are stopped, killed and started again."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from support.runs import LOCKSTEP, lockstep, read_metrics, run_program
+
+NOISY = ["model.config.attention_dropout=0.1", "parallel.shard=2", "eval.every=7"]
+
+
+def losses(output):
+    return [(line["step"], line["loss"], line["lr"]) for line in read_metrics(output)]
+
+
+def exported(output):
+    return (output / "export/model.safetensors").read_bytes()
+
+
+def process_of_rank(launcher, rank):
+    for child in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+        if f"LOCKSTEP_RANK={rank}".encode() in Path(f"/proc/{child}/environ").read_bytes().split(b"\0"):
+            return int(child)
+    raise AssertionError(f"no rank {rank}")
+
+
+def wait_for(launcher, folder, pattern):
+    while not any(folder.glob(pattern)):
+        assert launcher.poll() is None, "the run ended first"
+        time.sleep(0.001)
+
+
+@pytest.mark.parametrize(("victim", "is_async"), [(0, False), (1, False), (1, True)])
+def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(recipe, tmp_path, victim, is_async):
+    command = ["train", recipe, *NOISY, "train.steps=60", "--ranks", "2"]
+    lockstep(*command, f"output={tmp_path / 'unbroken'}")
+
+    command.append(f"checkpoint={{every: 2, async: {is_async}}}")
+    run = tmp_path / "run"
+    with subprocess.Popen([LOCKSTEP, *command], stderr=subprocess.PIPE, text=True) as launcher:
+        wait_for(launcher, run, "checkpoints/step-?")
+        process = process_of_rank(launcher, victim)
+        wait_for(launcher, run, "checkpoints/*.partial")
+        os.kill(process, signal.SIGKILL)
+        _, errors = launcher.communicate(timeout=60)
+    assert launcher.returncode == 1
+    assert f"rank {victim} was killed" in errors
+
+    assert "resuming from" in lockstep(*command).stderr
+    assert losses(run) == losses(tmp_path / "unbroken")
+    assert read_metrics(run, "eval_loss") == read_metrics(tmp_path / "unbroken", "eval_loss")
+    assert exported(run) == exported(tmp_path / "unbroken")
+    events = EventAccumulator(str(run / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("loss")] == list(range(1, 61))
+
+
+def test_a_finished_run_goes_on_under_another_layout(recipe, tmp_path):
+    lockstep("train", recipe, f"output={tmp_path / 'unbroken'}")
+    lockstep("train", recipe, "train.steps=2", "parallel={tensor: 2, shard: 2}", "--ranks", 4)
+    result = lockstep("train", recipe, "parallel.pipeline=2", "--ranks", 2)
+    assert "warning" not in result.stderr
+    expected = [line["loss"] for line in read_metrics(tmp_path / "unbroken")]
+    assert [line["loss"] for line in read_metrics(tmp_path / "run")] == pytest.approx(expected, abs=1e-4)
+
+
+def test_running_a_finished_run_again_changes_nothing(recipe, tmp_path):
+    run = tmp_path / "run"
+    lockstep("train", recipe)
+    before = exported(run), (run / "metrics.jsonl").read_text(), (run / "summary.json").read_text()
+    shutil.rmtree(run / "export")
+    lockstep("train", recipe)
+    assert (exported(run), (run / "metrics.jsonl").read_text(), (run / "summary.json").read_text()) == before
+
+
+def test_resuming_with_other_mathematics_is_reported(recipe):
+    lockstep("train", recipe)
+    result = lockstep("train", recipe, "train.steps=6", "optimizer.lr=0.5")
+    assert "optimizer.lr: is 0.5, but the checkpoint was trained with 0.001" in result.stderr
+    assert "past this run's last step, 3" in lockstep("train", recipe, "train.steps=3", status=1).stderr
+
+
+def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):
+    # torchrun's store listens on every interface, so it gets a network that reaches nothing.
+    isolated = ["unshare", "--map-root-user", "--net"]
+    ip = shutil.which("ip", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"]))
+    if not ip or subprocess.run([*isolated, "true"], capture_output=True).returncode != 0:
+        pytest.skip("needs ip and network namespaces")
+    one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
+    lockstep("train", recipe, *NOISY, f"output={tmp_path / 'local'}", "--ranks", 2, env=one_thread)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    with_loopback = ["sh", "-c", '"$0" link set lo up && exec "$@"', ip]
+    run_program(*isolated, *with_loopback, *torchrun, "--no-python", LOCKSTEP, "train", recipe, *NOISY, env=one_thread)
+    assert exported(tmp_path / "run") == exported(tmp_path / "local")

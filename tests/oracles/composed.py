@@ -16,6 +16,7 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.models.deepseek_v3 import modeling_deepseek_v3 as v3
 from transformers.models.deepseek_v4 import modeling_deepseek_v4 as v4
 
+from oracles.routing import refuse_values_at_the_clamp
 from support import tiny_models
 
 V4_MLA = {
@@ -63,12 +64,23 @@ def score_function(name):
     return nn.Softmax(dim=-1) if name == "softmax" else transformers.activations.ACT2FN[name]
 
 
+class WatchedExperts(v4.DeepseekV4Experts):
+    def _apply_gate(self, gate_up):
+        refuse_values_at_the_clamp(gate_up, self.limit)
+        return super()._apply_gate(gate_up)
+
+
 def v4_experts(config, index):
     block = v4.DeepseekV4SparseMoeBlock(v4_config(config), index)
+    block.experts = WatchedExperts(v4_config(config))
     block.gate.score_fn = score_function(config.scoring_func)
     shared = v4_config(config)
     shared.moe_intermediate_size = config.shared_intermediate_size
     block.shared_experts = v4.DeepseekV4MLP(shared)
+    for projection in (block.shared_experts.gate_proj, block.shared_experts.up_proj):
+        projection.register_forward_hook(
+            lambda _, __, out: refuse_values_at_the_clamp(out, shared.swiglu_limit)
+        )
     if not block.is_hash and not config.use_routing_bias:
         del block.gate.e_score_correction_bias
         block.gate.e_score_correction_bias = 0.0

@@ -80,7 +80,7 @@ class Experiment:
             try:
                 return samples, reference.train(model, samples, self.settings)
             except NearTieError:
-                assert seed < 50, "every draw of samples has a near tie between experts"
+                assert seed < 50, "every draw of samples has a near tie"
 
     def edit_config(self, remove=(), **changes):
         """Changes the config.json that Lockstep reads, and not the reference's model."""

@@ -81,7 +81,7 @@ def weights_of(model):
 
 
 def train(model, samples, settings):
-    """Trains a copy of the model. Raises NearTieError if these samples make a routing choice fragile."""
+    """Trains a copy of the model. Raises NearTieError if these samples make a choice fragile."""
     model = copy.deepcopy(model)
     routers = routing.watch_routers(model, settings)
     optimizers = make_optimizers(model, settings)

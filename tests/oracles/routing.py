@@ -5,7 +5,13 @@ from torch.nn import functional
 
 
 class NearTieError(Exception):
-    """A routing choice that rounding could flip, so that two correct programs may differ."""
+    """A choice that rounding could flip, so that two correct programs may differ."""
+
+
+def refuse_values_at_the_clamp(values, limit):
+    """The clamp's gradient jumps at its limit."""
+    if ((values.abs() - limit).abs() < 3e-6).any():
+        raise NearTieError
 
 
 class Router:
@@ -40,10 +46,16 @@ class Router:
 
     @torch.no_grad()
     def refuse_near_ties(self, hidden, *others):
-        noise = 1e-5 * torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0))
-        less, more = (self.gate.forward(hidden + sign * noise, *others)[2].sort().values for sign in (-1, 1))
+        noise = 3e-6 * torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0))
+        less, more = (self.choices(hidden + sign * noise, *others) for sign in (-1, 1))
         if (less != more)[self.batch.is_real.flatten()].any():
             raise NearTieError
+
+    def choices(self, *inputs):
+        """Each token's experts, and then those that the balance loss counts."""
+        logits, _, chosen = self.gate.forward(*inputs)
+        counted = logits.topk(self.gate.top_k).indices if self.settings.get("moe.balance_loss") else chosen
+        return torch.cat([chosen.sort().values, counted.sort().values], dim=1)
 
     def by_row(self, values):
         """[rows, length, experts], with zeros at the padding."""

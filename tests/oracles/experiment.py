@@ -2,8 +2,10 @@
 
 import itertools
 import json
+import os
 import random
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -54,10 +56,9 @@ def draw_sample(length, draw):
 
 
 def layout(data=1, **parallel):
-    """A test's parameter: the number of ranks, and the recipe's keys."""
+    """The number of ranks, and the overrides of the recipe."""
     ranks = data * parallel.get("tensor", 1) * parallel.get("pipeline", 1) * parallel.get("context", 1)
-    name = "-".join(f"{key}={value}" for key, value in {"data": data, **parallel}.items())
-    return pytest.param(ranks, {f"parallel.{key}": value for key, value in parallel.items()}, id=name)
+    return ranks, {f"parallel.{key}": value for key, value in parallel.items()}
 
 
 class Experiment:
@@ -92,7 +93,9 @@ class Experiment:
         """Lockstep's run, on ranks that are threads."""
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
             output = Path(name)
-            runs.run_program(PROBE, self.recipe, ranks, output, *runs.as_overrides(overrides or {}))
+            words = runs.as_overrides(overrides or {})
+            one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+            runs.run_program(PROBE, self.recipe, ranks, output, *words, env=one_thread)
             return reference.Run(
                 metrics=runs.read_metrics(output),
                 gradients=load_file(output / "gradients.safetensors"),
@@ -106,8 +109,20 @@ class Experiment:
         runs.lockstep("train", self.recipe, *words, "--ranks", ranks)
         return output
 
-    def assert_match(self, ranks=1, overrides=None):
-        assert_same_run(self.probe(ranks, overrides), self.expected)
+    def assert_match(self, *layouts, overrides=None, compare=None):
+        """Probes each layout, or else one rank. Two run at once, as starting up takes most of their time."""
+
+        def check(ranks, parallel):
+            run = self.probe(ranks, parallel | (overrides or {}))
+            try:
+                (compare or assert_same_run)(run, self.expected)
+            except AssertionError as error:
+                error.add_note(f"on {ranks} ranks with {parallel}")
+                raise
+
+        with ThreadPoolExecutor(max_workers=2) as pool:
+            for result in [pool.submit(check, *each) for each in layouts or [layout()]]:
+                result.result()
 
 
 def assert_within(actual, expected, excess, what):

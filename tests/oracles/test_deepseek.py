@@ -7,13 +7,8 @@ from oracles import composed
 from oracles.experiment import PACKED, Experiment, assert_same_metrics, assert_same_weights, layout
 from support import runs, tiny_models
 
-MIXED = {"parallel.tensor": 2, "parallel.pipeline": 2, "parallel.expert": 4, "parallel.shard": 2}
-LONG_ROWS = {"parallel.context": 2, "parallel.expert": 2}
-
-
-def assert_match_alone_and_spread(experiment):
-    experiment.assert_match()
-    experiment.assert_match(8, MIXED)
+MIXED = layout(2, tensor=2, pipeline=2, expert=4, shard=2)
+SPLIT_ROWS = layout(context=2, expert=2)
 
 
 @pytest.fixture(scope="module")
@@ -22,16 +17,14 @@ def mtp(tmp_path_factory):
     return Experiment(folder, composed.deepseek_v3_with_mtp(), {"mtp.loss_weight": 0.7}, with_copies=True)
 
 
-@pytest.mark.parametrize(
-    ("ranks", "parallel"),
-    [layout(), layout(2, pipeline=2, chunks=2, shard=2), layout(context=2, tensor=2, expert=4)],
-)
-def test_multi_token_prediction(mtp, ranks, parallel):
-    mtp.assert_match(ranks, parallel)
+def test_multi_token_prediction(mtp):
+    mtp.assert_match(
+        layout(), layout(2, pipeline=2, chunks=2, shard=2), layout(context=2, tensor=2, expert=4)
+    )
 
 
 def test_multi_token_prediction_never_crosses_packed_samples(mtp):
-    mtp.assert_match(2, PACKED | LONG_ROWS)
+    mtp.assert_match(SPLIT_ROWS, overrides=PACKED)
 
 
 def test_export_repeats_the_trained_embedding_and_head_in_the_mtp_layer(mtp):
@@ -57,7 +50,7 @@ V4_VARIANTS = {
 
 @pytest.mark.parametrize("config", V4_VARIANTS.values(), ids=V4_VARIANTS)
 def test_deepseek_v4_mla(tmp_path, config):
-    assert_match_alone_and_spread(Experiment(tmp_path, composed.deepseek_v4_mla(**config)))
+    Experiment(tmp_path, composed.deepseek_v4_mla(**config)).assert_match(layout(), MIXED)
 
 
 def test_deepseek_v4_mla_reloads_its_export(tmp_path):
@@ -80,15 +73,14 @@ def build(family, **config):
 def test_balance_loss(tmp_path, family, scope):
     settings = {"moe.balance_loss": 0.5, "moe.balance_scope": scope, "train.micro_batch": 2}
     experiment = Experiment(tmp_path, build(family), settings)
-    assert_match_alone_and_spread(experiment)
-    experiment.assert_match(2, LONG_ROWS)
+    experiment.assert_match(layout(), MIXED, SPLIT_ROWS)
 
 
 @pytest.mark.parametrize("family", ["minimax_m2", "deepseek_v3", "deepseek_v4_mla"])
 def test_bias_update(tmp_path, family):
     experiment = Experiment(tmp_path, build(family), {"moe.bias_update_rate": 0.01})
-    assert_match_alone_and_spread(experiment)
-    experiment.assert_match(2, LONG_ROWS | {"train.recompute": "full"})
+    experiment.assert_match(layout(), MIXED)
+    experiment.assert_match(SPLIT_ROWS, overrides={"train.recompute": "full"})
 
 
 @pytest.mark.parametrize(
@@ -98,5 +90,4 @@ def test_forced_balance(tmp_path, family, key):
     # With twelve experts, neither a row nor a step holds a whole number of turns.
     settings = {"moe.force_balance": True, "moe.balance_loss": 0.5}
     experiment = Experiment(tmp_path, build(family, **{key: 12}), settings)
-    assert_match_alone_and_spread(experiment)
-    experiment.assert_match(2, LONG_ROWS)
+    experiment.assert_match(layout(), MIXED, SPLIT_ROWS)

@@ -16,49 +16,40 @@ from support import runs, tiny_models
 DENSE = ["llama", "qwen2", "qwen3"]
 SPARSE = ["mixtral", "qwen3_moe", "minimax_m2", "deepseek_v3"]
 
-EVERY_DENSE_LAYOUT = [
-    layout(data, shard=shard, tensor=tensor)
-    for tensor in (1, 2, 4, 8)
-    for data in range(1, 8 // tensor + 1)
-    for shard in range(1, data + 1)
-    if data % shard == 0
-]
 
-
-@pytest.mark.parametrize(("ranks", "parallel"), EVERY_DENSE_LAYOUT)
+@pytest.mark.parametrize("data", range(1, 9))
 @pytest.mark.parametrize("family", DENSE)
-def test_dense_family(family_experiment, family, ranks, parallel):
-    data = ranks // parallel["parallel.tensor"]
-    family_experiment(family, global_batch=8 // data * data).assert_match(ranks, parallel)
+def test_every_mix_of_data_shard_and_tensor_up_to_8_ranks(family_experiment, family, data):
+    layouts = [
+        layout(data, shard=shard, tensor=tensor)
+        for tensor in (1, 2, 4, 8)
+        for shard in range(1, data + 1)
+        if data * tensor <= 8 and data % shard == 0
+    ]
+    family_experiment(family, global_batch=8 // data * data).assert_match(*layouts)
 
 
-@pytest.mark.parametrize(
-    ("ranks", "parallel"),
-    [
+@pytest.mark.parametrize("family", SPARSE)
+def test_family_with_experts(family_experiment, family):
+    family_experiment(family).assert_match(
         layout(),
         layout(4, expert=2, shard=4),
         layout(2, tensor=2, pipeline=2, chunks=2, expert=4),
         layout(context=2, tensor=2, expert=2),
         layout(context=2, context_method="ulysses", pipeline=2, schedule="gpipe"),
-    ],
-)
-@pytest.mark.parametrize("family", SPARSE)
-def test_family_with_experts(family_experiment, family, ranks, parallel):
-    family_experiment(family).assert_match(ranks, parallel)
+    )
 
 
-@pytest.mark.parametrize(
-    ("ranks", "parallel"),
-    [layout(2, pipeline=2, shard=2), layout(context=4), layout(context=2, context_method="ulysses")],
-)
 @pytest.mark.parametrize("family", ["qwen2", "qwen3"])
-def test_windows_and_tied_embeddings_across_stages_and_contexts(family_experiment, family, ranks, parallel):
-    family_experiment(family).assert_match(ranks, parallel)
+def test_windows_and_tied_embeddings_across_stages_and_contexts(family_experiment, family):
+    family_experiment(family).assert_match(
+        layout(2, pipeline=2, shard=2), layout(context=4), layout(context=2, context_method="ulysses")
+    )
 
 
 @pytest.mark.parametrize("family", ["llama", "deepseek_v3"])
 def test_micro_batches_of_several_rows(family_experiment, family):
-    family_experiment(family).assert_match(2, {"train.micro_batch": 4, "parallel.tensor": 2})
+    family_experiment(family).assert_match(layout(tensor=2), overrides={"train.micro_batch": 4})
 
 
 @pytest.mark.parametrize(
@@ -88,10 +79,9 @@ def test_real_processes_leave_an_export_that_transformers_loads(family_experimen
     assert (model(batch.ids).logits - original(batch.ids).logits).abs().max() < 1e-4
 
 
-@pytest.mark.parametrize(("ranks", "parallel"), [layout(), layout(context=2, tensor=2)])
 @pytest.mark.parametrize("family", ["qwen2", "deepseek_v3"])
-def test_packed_rows_match_the_same_samples_apart(family_experiment, family, ranks, parallel):
-    family_experiment(family).assert_match(ranks, parallel | PACKED)
+def test_packed_rows_match_the_same_samples_apart(family_experiment, family):
+    family_experiment(family).assert_match(layout(), layout(context=2, tensor=2), overrides=PACKED)
 
 
 @pytest.mark.parametrize("family", ["qwen3", "deepseek_v3"])

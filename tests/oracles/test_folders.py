@@ -6,11 +6,9 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from oracles.experiment import Experiment
+from oracles.experiment import Experiment, layout
 from support import tiny_models
 from support.tiny_models import LLAMA3, YARN, rope
-
-TENSOR_2 = {"parallel.tensor": 2}
 
 VARIANTS = {
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
@@ -43,7 +41,7 @@ VARIANTS = {
 
 @pytest.mark.parametrize(("family", "config"), VARIANTS.values(), ids=VARIANTS)
 def test_config_variant(tmp_path, family, config):
-    Experiment(tmp_path, tiny_models.build(family, **config)).assert_match(2, TENSOR_2)
+    Experiment(tmp_path, tiny_models.build(family, **config)).assert_match(layout(tensor=2))
 
 
 @pytest.mark.parametrize("family", ["llama", "qwen3"])
@@ -51,7 +49,7 @@ def test_the_padding_token_gets_no_gradient_from_its_lookup(tmp_path, family_exp
     token = family_experiment(family).samples[0]["input_ids"][0]
     experiment = Experiment(tmp_path, tiny_models.build(family, pad_token_id=token))
     assert experiment.samples[0]["input_ids"][0] == token
-    experiment.assert_match(2, TENSOR_2)
+    experiment.assert_match(layout(tensor=2))
 
 
 OLD_SPELLINGS = {
@@ -82,14 +80,14 @@ def test_config_as_transformers_4_spelt_it(tmp_path, family):
 def test_folder_of_several_files(tmp_path, family):
     experiment = Experiment(tmp_path, tiny_models.build(family), max_shard_size="200KB")
     assert len(list(experiment.source.glob("*.safetensors"))) > 2
-    experiment.assert_match(2, TENSOR_2)
+    experiment.assert_match(layout(tensor=2))
 
 
 @pytest.mark.parametrize("family", ["mixtral", "qwen3_moe", "minimax_m2", "deepseek_v3"])
 def test_experts_fused_as_in_memory(tmp_path, family):
     experiment = Experiment(tmp_path, tiny_models.build(family), save_original_format=False)
     assert "model.layers.3.mlp.experts.gate_up_proj" in load_file(experiment.source / "model.safetensors")
-    experiment.assert_match(4, {"parallel.expert": 2, "parallel.shard": 4})
+    experiment.assert_match(layout(4, expert=2, shard=4))
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from oracles import composed
-from oracles.experiment import Experiment, assert_same_gradients, assert_same_updates
+from oracles.experiment import Experiment, assert_same_gradients, assert_same_updates, layout
 from support import tiny_models
 
 MUON = {"optimizer.type": "muon", "train.steps": 3}
@@ -15,26 +15,24 @@ TWO_PHASES = [
 ]
 
 
-def assert_same_muon(experiment, ranks=1, overrides=None):
-    run = experiment.probe(ranks, overrides)
-    assert_same_gradients(run, experiment.expected)
-    assert_same_updates(run.weights, experiment.expected.weights, experiment.initial)
+def assert_same_muon(experiment, *layouts):
+    def compare(run, expected):
+        assert_same_gradients(run, expected)
+        assert_same_updates(run.weights, expected.weights, experiment.initial)
+
+    experiment.assert_match(*layouts, compare=compare)
 
 
 @pytest.mark.parametrize("family", ["qwen3", "mixtral"])
 def test_muon_matches_an_fp32_reference(tmp_path, family):
     experiment = Experiment(tmp_path, tiny_models.build(family), MUON)
-    assert_same_muon(experiment)
-    assert_same_muon(experiment, 2, {"parallel.tensor": 2})
-    assert_same_muon(experiment, 2, {"parallel.shard": 2})
+    assert_same_muon(experiment, layout(), layout(tensor=2), layout(2, shard=2))
 
 
 def test_muon_cuts_latent_attention_into_its_pieces(tmp_path):
     model = composed.deepseek_v4_mla(num_mtp_layers=1, hc_head=True)
     experiment = Experiment(tmp_path, model, MUON | {"optimizer.muon.schedule": TWO_PHASES})
-    assert_same_muon(experiment)
-    degrees = {"tensor": 2, "pipeline": 2, "chunks": 2, "expert": 2, "shard": 2}
-    assert_same_muon(experiment, 8, {f"parallel.{key}": value for key, value in degrees.items()})
+    assert_same_muon(experiment, layout(), layout(2, tensor=2, pipeline=2, chunks=2, expert=2, shard=2))
 
 
 def test_muon_matches_torch_on_full_rank_gradients(tmp_path):
@@ -52,7 +50,7 @@ def test_muon_matches_torch_on_full_rank_gradients(tmp_path):
 
 
 CLIPPED = {
-    "latent": (lambda: composed.deepseek_v3_with_mtp(), 5.5),
+    "latent": (composed.deepseek_v3_with_mtp, 5.5),
     "latent keys only": (lambda: tiny_models.build("deepseek_v3", q_lora_rank=None), 5.5),
     "grouped": (lambda: tiny_models.build("qwen2"), 4.0),
     "a key for each query": (lambda: tiny_models.build("qwen2", num_key_value_heads=8), 4.0),
@@ -63,10 +61,12 @@ CLIPPED = {
 def test_qk_clip(tmp_path, build, threshold):
     experiment = Experiment(tmp_path, build(), {"optimizer.qk_clip": threshold})
     assert set(experiment.expected.clipped_heads) == {False, True}
-    experiment.assert_match()
-    experiment.assert_match(8, {"parallel.tensor": 2, "parallel.pipeline": 2, "parallel.chunks": 2})
-    experiment.assert_match(4, {"parallel.context": 2, "parallel.shard": 2})
-    experiment.assert_match(2, {"parallel.context": 2, "parallel.context_method": "ulysses"})
+    experiment.assert_match(
+        layout(),
+        layout(2, tensor=2, pipeline=2, chunks=2),
+        layout(2, context=2, shard=2),
+        layout(context=2, context_method="ulysses"),
+    )
 
 
 SCHEDULES = {

@@ -1,5 +1,5 @@
-# Every target compiles with the same flags, so that all can share two precompiled headers:
-# `plain` for the folders that must not use LibTorch, and `torch` for the rest.
+# Targets compile with the same flags, so that they can share two precompiled headers: `plain` for
+# the folders that must not use LibTorch, and `torch` for the rest.
 
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
@@ -15,19 +15,21 @@ target_link_libraries(lockstep_plain INTERFACE fmt::fmt nlohmann_json::nlohmann_
 add_library(lockstep_torch INTERFACE)
 target_link_libraries(lockstep_torch INTERFACE lockstep_plain torch OpenMP::OpenMP_CXX)
 
-set(plain_headers
-    <algorithm> <chrono> <filesystem> <functional> <map> <memory> <optional> <set> <span>
-    <string> <vector> <fmt/format.h> <fmt/ranges.h> <nlohmann/json.hpp>)
+set(plain_headers ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 set(torch_headers ${plain_headers} <ATen/ATen.h>)
 
-foreach(kind plain torch)
+# Precompiles the remaining arguments for the targets that link lockstep_KIND.
+function(lockstep_precompile kind)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${kind}_headers.cpp CONTENT "")
   add_library(lockstep_${kind}_headers OBJECT ${PROJECT_BINARY_DIR}/${kind}_headers.cpp)
   target_link_libraries(lockstep_${kind}_headers PRIVATE lockstep_${kind})
-  target_precompile_headers(lockstep_${kind}_headers PRIVATE ${${kind}_headers})
-endforeach()
+  target_precompile_headers(lockstep_${kind}_headers PRIVATE ${ARGN})
+endfunction()
 
-# Gives TARGET the flags, libraries and precompiled header of KIND (plain or torch).
+lockstep_precompile(plain ${plain_headers})
+lockstep_precompile(torch ${torch_headers})
+
+# Gives TARGET the flags, libraries and precompiled header of KIND.
 function(lockstep_use target kind)
   target_link_libraries(${target} PUBLIC lockstep_${kind})
   target_precompile_headers(${target} REUSE_FROM lockstep_${kind}_headers)
@@ -38,13 +40,9 @@ function(lockstep_module name kind)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "USES;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
-  if(NOT sources)
-    set(sources ${PROJECT_BINARY_DIR}/plain_headers.cpp)
-  endif()
   add_library(lockstep_${name} STATIC ${sources})
   lockstep_use(lockstep_${name} ${kind})
   list(TRANSFORM arg_USES PREPEND lockstep_)
   target_link_libraries(lockstep_${name} PUBLIC ${arg_USES} PRIVATE ${arg_LINKS})
-  set_target_properties(lockstep_${name} PROPERTIES LOCKSTEP_KIND ${kind})
   set_property(GLOBAL APPEND PROPERTY LOCKSTEP_MODULES ${name})
 endfunction()

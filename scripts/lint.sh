@@ -42,7 +42,7 @@ collect_given() {
 # shellcheck disable=SC2317,SC2329  # `check` calls it.
 tidy() {
   # clang-tidy reads the precompiled headers, which saves it about ten seconds a file.
-  cmake --build build --parallel "$jobs" --target lockstep_plain_headers lockstep_torch_headers \
+  cmake --build build --parallel "$jobs" --target lockstep_{plain,torch,testing}_headers \
     >build/lint.log 2>&1 || {
     cat build/lint.log
     return 1

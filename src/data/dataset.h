@@ -16,8 +16,6 @@ struct DataNeeds {
   int64_t vocabulary = 0;
   /// Has the model's own tokenizer files, if the model came with any.
   std::optional<Path> model_folder;
-  /// How many rows the run will train on. Unset when that follows from `train.epochs`.
-  std::optional<int64_t> training_rows;
 };
 
 struct Dataset {

@@ -1,7 +1,6 @@
 #include "engine/metrics_log.h"
 
 #include <algorithm>
-#include <chrono>
 #include <string>
 #include <string_view>
 
@@ -9,10 +8,6 @@
 
 namespace lockstep {
 namespace {
-
-double seconds_since_epoch() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
 
 Json parse_line(std::string_view text, const Path& file, int64_t number) {
   Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -77,7 +72,7 @@ void MetricsLog::record(const Json& line) {
   const auto step = line["step"].get<int64_t>();
   for (const auto& [name, value] : line.items()) {
     if (name == "step" || !value.is_number()) continue;
-    events_->add_scalar(name, step, value.get<double>(), seconds_since_epoch());
+    events_->add_scalar(name, step, value.get<double>());
   }
   if (line.contains("eval_loss")) {
     totals_.last_evaluation = line;

@@ -18,12 +18,9 @@ constexpr int kEventWallTime = 1;
 constexpr int kEventStep = 2;
 constexpr int kEventFileVersion = 3;
 constexpr int kEventSummary = 5;
-constexpr int kEventSessionLog = 7;
 constexpr int kSummaryValue = 1;
 constexpr int kValueTag = 1;
 constexpr int kValueNumber = 2;
-constexpr int kSessionStatus = 1;
-constexpr int kSessionStart = 1;
 
 enum class Wire : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
 
@@ -59,16 +56,16 @@ uint32_t masked_crc(std::string_view bytes) {
   return std::rotr(~crc, kMaskRotation) + kMaskOffset;
 }
 
+double seconds_since_epoch() {
+  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
 /// One framed event that has `content` as its only other field.
-std::string record(double wall_time, int64_t step, const std::string& content) {
-  const std::string event = field(kEventWallTime, Wire::fixed64, bytes_of(wall_time)) +
+std::string record(int64_t step, const std::string& content) {
+  const std::string event = field(kEventWallTime, Wire::fixed64, bytes_of(seconds_since_epoch())) +
                             field(kEventStep, Wire::varint, varint(step)) + content;
   const std::string length = bytes_of<uint64_t>(event.size());
   return length + bytes_of(masked_crc(length)) + event + bytes_of(masked_crc(event));
-}
-
-double seconds_since_epoch() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 }  // namespace
@@ -77,21 +74,15 @@ double seconds_since_epoch() {
 EventFile::EventFile(const Path& folder)
     : file_(folder /
             fmt::format("events.out.tfevents.{:.6f}.{}", seconds_since_epoch(), getpid())) {
-  file_.write(
-      record(seconds_since_epoch(), 0, field(kEventFileVersion, Wire::delimited, "brain.Event:2")));
+  file_.write(record(0, field(kEventFileVersion, Wire::delimited, "brain.Event:2")));
 }
 
-void EventFile::add_scalar(std::string_view tag, int64_t step, double value, double wall_time) {
+void EventFile::add_scalar(std::string_view tag, int64_t step, double value) {
   const std::string scalar =
       field(kValueTag, Wire::delimited, tag) +
       field(kValueNumber, Wire::fixed32, bytes_of(static_cast<float>(value)));
   const std::string summary = field(kSummaryValue, Wire::delimited, scalar);
-  file_.write(record(wall_time, step, field(kEventSummary, Wire::delimited, summary)));
-}
-
-void EventFile::restart_at(int64_t step, double wall_time) {
-  const std::string start = field(kSessionStatus, Wire::varint, varint(kSessionStart));
-  file_.write(record(wall_time, step, field(kEventSessionLog, Wire::delimited, start)));
+  file_.write(record(step, field(kEventSummary, Wire::delimited, summary)));
 }
 
 }  // namespace lockstep

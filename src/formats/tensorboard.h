@@ -13,11 +13,8 @@ class EventFile {
   /// Makes the folder if need be. Earlier event files there are kept, and sort before this one.
   explicit EventFile(const Path& folder);
 
-  /// `wall_time` is in seconds since the epoch. The format stores `value` as a 32-bit float.
-  void add_scalar(std::string_view tag, int64_t step, double value, double wall_time);
-
-  /// Makes TensorBoard hide what earlier files hold from `step` on, as a resumed run repeats it.
-  void restart_at(int64_t step, double wall_time);
+  /// The format stores `value` as a 32-bit float.
+  void add_scalar(std::string_view tag, int64_t step, double value);
 
  private:
   OutputFile file_;

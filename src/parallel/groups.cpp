@@ -7,15 +7,12 @@
 #include <algorithm>
 #include <set>
 
-#include "parallel/traced_group.h"
-
 namespace lockstep {
 namespace {
 
 std::unique_ptr<Group> make_group(World& world, std::string_view kind,
                                   const std::vector<int>& members) {
-  const std::string name = fmt::format("{} group of rank {}", kind, members.front());
-  return traced(world.make_group(name, members), kind);
+  return world.make_group(fmt::format("{} from rank {}", kind, members.front()), members);
 }
 
 std::vector<int> counterparts(const Plan& plan, int rank, std::vector<int> stages) {

@@ -91,7 +91,7 @@ void add_megatron(Table& table, DataSettings& data) {
   table.add("samples", megatron.samples, optional(whole(1)),
             "The size of the sample order, which a longer run replays.", used);
   table.add("eval_samples", megatron.eval_samples, optional(whole(0)),
-            "The size of the evaluation's sample order.", used);
+            "Evaluates only the first so many windows.", used);
   table.add("split", megatron.split, split_shares(),
             "Shares of the sequences: training, evaluation, unused.", used);
   table.add("eod", megatron.eod, optional(whole(0)), "The end-of-document token.", used);

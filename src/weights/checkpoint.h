@@ -58,7 +58,6 @@ class CheckpointWriter {
   Path folder_;
   CheckpointSettings settings_;
   CheckpointContext context_;
-  std::map<std::string, std::string> model_texts_;  ///< On rank 0: config and companions, by name.
   std::optional<Pending> pending_;
   int64_t saved_ = 0;
 };

@@ -51,11 +51,7 @@ std::vector<SavedFile> gather_files(const Groups& groups, const std::optional<Sa
 CheckpointWriter::CheckpointWriter(Path checkpoints_folder, const CheckpointSettings& settings,
                                    CheckpointContext context)
     : folder_(std::move(checkpoints_folder)), settings_(settings), context_(std::move(context)) {
-  if (context_.groups.rank() == 0) {
-    remove_leftovers(folder_);
-    // Read now, because the folder that they come from may be a checkpoint that gets pruned.
-    model_texts_ = model_texts(context_.model.config, context_.model.companions);
-  }
+  if (context_.groups.rank() == 0) remove_leftovers(folder_);
   context_.groups.barrier("checkpoint leftovers");
 }
 
@@ -119,7 +115,7 @@ void CheckpointWriter::publish_step(Manifest manifest) const {
                   partial.string(), *fault);
     }
   }
-  for (const auto& [name, text] : model_texts_) {
+  for (const auto& [name, text] : model_texts(context_.model.config, context_.model.companions)) {
     write_atomically(partial / name, text);
     manifest.files.push_back({.name = name, .bytes = std::ssize(text), .checksum = checksum(text)});
   }

@@ -24,14 +24,9 @@ bool has_tokenizer(const Path& folder) {
   });
 }
 
-std::map<std::string, std::string> model_texts(const Json& config,
-                                               const std::vector<Path>& companions) {
+Texts read_companions(const std::vector<Path>& folders) {
   std::map<std::string, Path> files;
-  for (const Path& folder : companions) {
-    if (!std::filesystem::is_directory(folder)) {
-      throw InputError("cannot copy the tokenizer and generation files of {}: the folder is gone",
-                       folder.string());
-    }
+  for (const Path& folder : folders) {
     if (has_tokenizer(folder)) {
       std::erase_if(files, [](const auto& file) { return file.first != kGenerationFile; });
     }
@@ -39,9 +34,14 @@ std::map<std::string, std::string> model_texts(const Json& config,
     const Path generation = folder / kGenerationFile;
     if (std::filesystem::exists(generation)) files[std::string(kGenerationFile)] = generation;
   }
-  std::map<std::string, std::string> texts{{std::string(kConfigFile), config.dump(2) + "\n"}};
+  Texts texts;
   for (const auto& [name, file] : files) texts[name] = read_file(file);
   return texts;
+}
+
+Texts model_texts(const Json& config, Texts companions) {
+  companions[std::string(kConfigFile)] = config.dump(2) + "\n";
+  return companions;
 }
 
 // Only the name is judged: the files of a snapshot in the Hub's cache are links that lead outside.

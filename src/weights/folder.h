@@ -20,10 +20,15 @@ bool has_safetensors(const Path& folder);
 /// Whether it has more of a tokenizer than a chat template.
 bool has_tokenizer(const Path& folder);
 
-/// The contents of config.json and of the tokenizer, chat template and generation files, by their
-/// relative names. Later folders win, and a later tokenizer displaces all of an earlier one.
-std::map<std::string, std::string> model_texts(const Json& config,
-                                               const std::vector<Path>& companions);
+/// The contents of small files, by their names in a folder.
+using Texts = std::map<std::string, std::string>;
+
+/// The tokenizer, chat template and generation files. Later folders win, and a later tokenizer
+/// displaces all of an earlier one.
+Texts read_companions(const std::vector<Path>& folders);
+
+/// config.json beside the companions.
+Texts model_texts(const Json& config, Texts companions);
 
 /// `folder / name`, for a name that `listing` gave. Throws InputError if it would leave the folder.
 Path path_inside(const Path& folder, const std::string& name, std::string_view listing);

@@ -11,6 +11,7 @@
 #include "parallel/store.h"
 #include "plan/plan.h"
 #include "recipe/node.h"
+#include "weights/folder.h"
 #include "weights/model_source.h"
 #include "weights/name_map.h"
 
@@ -23,9 +24,8 @@ using Dtypes = std::map<std::string, at::ScalarType>;
 struct ModelFiles {
   Json config;
   NameMap names;
-  /// Folders with tokenizer and generation files. Later ones win; if a later one has a tokenizer,
-  /// no tokenizer file of an earlier one survives.
-  std::vector<Path> companions;
+  /// Read at the start of a run, because their folders may be gone by its end.
+  Texts companions;
   /// The dtype that each parameter came in. One that is not listed has that of its master copy.
   Dtypes dtypes;
 

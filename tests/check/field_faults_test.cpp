@@ -20,8 +20,9 @@ class FieldFaults : public TinyRuns {
 };
 
 TEST_F(FieldFaults, LossIsAMeanOverTheWholeStepsTargets) {
-  const Overrides common{data_override("data.train", sample_line(0, 48, 3) + sample_line(1, 48, 40)),
-                         "data.seq_length=48", "train.global_batch=2", "train.micro_batch=2"};
+  const Overrides common{
+      data_override("data.train", sample_line(0, 48, 3) + sample_line(1, 48, 40)),
+      "data.seq_length=48", "train.global_batch=2", "train.micro_batch=2"};
   EXPECT_EQ(prepare("llama", common, 1).capture().steps.front().counts.terms.front(), 43);
   EXPECT_TRUE(matches_one_rank("llama", common, {"train.micro_batch=1"}, 1));
   EXPECT_TRUE(matches_one_rank("llama", common, {"train.micro_batch=1"}, 2));
@@ -92,7 +93,8 @@ TEST_F(FieldFaults, ARankWithNoTargetsContributesZero) {
   const std::string line = sample_line(0, 16, 1);
   const Overrides common{data_override("data.train", line), data_override("data.eval", line),
                          "train.global_batch=1"};
-  for (const char* method : {"parallel.context_method=colossal", "parallel.context_method=ulysses"}) {
+  for (const char* method :
+       {"parallel.context_method=colossal", "parallel.context_method=ulysses"}) {
     EXPECT_TRUE(matches_one_rank("llama", common, {"parallel.context=2", method}, 2)) << method;
   }
 }
@@ -122,12 +124,13 @@ TEST_F(FieldFaults, EvaluationScoresEachSampleOnce) {
 TEST_F(FieldFaults, ResumingChangesNothing) {
   for (const char* optimizer : {"optimizer.type=adamw", "optimizer.type=muon"}) {
     // An epoch is three steps.
-    const TinyRun run = prepare("deepseek_v4_mla",
-                                {data_override("data.train", sample_lines(12)), "data.pack=false",
-                                 "model.config.attention_dropout=0.1", "model.config.hidden_dropout=0.1",
-                                 "schedule={type: cosine, warmup_steps: 2}", "moe.bias_update_rate=0.01",
-                                 "train.steps=7", "parallel={shard: 2, expert: 2}", optimizer},
-                                2);
+    const TinyRun run =
+        prepare("deepseek_v4_mla",
+                {data_override("data.train", sample_lines(12)), "data.pack=false",
+                 "model.config.attention_dropout=0.1", "model.config.hidden_dropout=0.1",
+                 "schedule={type: cosine, warmup_steps: 2}", "moe.bias_update_rate=0.01",
+                 "train.steps=7", "parallel={shard: 2, expert: 2}", optimizer},
+                2);
     const Capture unbroken = run.capture();
     const Capture resumed = capture_run({run.leg(2), run.leg(3), run.leg()});
     ASSERT_EQ(resumed.steps.size(), 7);

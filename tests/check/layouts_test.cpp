@@ -83,7 +83,8 @@ Overrides draw_training(int data_ranks, Dice& dice) {
 /// Cuts the layers at random places into the ranges of `stages` stages.
 std::string draw_stage_lists(int layers, int stages, int chunks, Dice& dice) {
   std::vector<int> sizes(static_cast<size_t>(stages) * chunks, 1);
-  for (int spare = layers - (stages * chunks); spare > 0; --spare) ++sizes[dice.below(std::ssize(sizes))];
+  for (int spare = layers - (stages * chunks); spare > 0; --spare)
+    ++sizes[dice.below(std::ssize(sizes))];
   std::vector<std::vector<std::string>> lists(stages);
   int next = 0;
   for (size_t index = 0; index < sizes.size(); next += sizes[index++]) {
@@ -151,7 +152,8 @@ class Layouts : public TinyRuns {
   /// A refusal must be for sizes that do not divide.
   bool is_accepted(const Draw& drawn) const {
     Findings findings;
-    plan_task(recipe_of(drawn.family, drawn.mathematics + drawn.layout, findings), drawn.ranks, findings);
+    plan_task(recipe_of(drawn.family, drawn.mathematics + drawn.layout, findings), drawn.ranks,
+              findings);
     for (const Finding& finding : findings.all()) {
       if (finding.severity != Severity::error) continue;
       EXPECT_EQ(finding.code, "layout-indivisible") << to_string(finding);
@@ -197,8 +199,9 @@ TEST_F(Layouts, EveryAcceptedDrawMatchesOneRank) {
 TEST_F(Layouts, RecomputeChangesNoBit) {
   for (const Family& family : families()) {
     const std::string name(family.model_type);
-    const Overrides common{"train.steps=2", "model.config.attention_dropout=0.1", "moe.balance_loss=0.01",
-                           "moe.bias_update_rate=0.01", "optimizer.qk_clip=0.5"};
+    const Overrides common{"train.steps=2", "model.config.attention_dropout=0.1",
+                           "moe.balance_loss=0.01", "moe.bias_update_rate=0.01",
+                           "optimizer.qk_clip=0.5"};
     const TinyRun plain = prepare(name, common, 1);
     const Capture expected = plain.capture();
     for (const Overrides& recompute :
@@ -214,8 +217,8 @@ TEST_F(Layouts, RecomputeChangesNoBit) {
 }
 
 TEST_F(Layouts, ShardingDividesTheStateAmongTheRanks) {
-  const Overrides wide{"train.steps=1", "model.config.hidden_size=128", "model.config.intermediate_size=512",
-                       "model.config.num_hidden_layers=12"};
+  const Overrides wide{"train.steps=1", "model.config.hidden_size=128",
+                       "model.config.intermediate_size=512", "model.config.num_hidden_layers=12"};
   const int64_t whole = prepare("llama", wide, 4).capture().steps.back().peak_bytes;
   const int64_t sharded =
       prepare("llama", wide + Overrides{"parallel.shard=4"}, 4).capture().steps.back().peak_bytes;
@@ -224,7 +227,8 @@ TEST_F(Layouts, ShardingDividesTheStateAmongTheRanks) {
 
 TEST_F(Layouts, Bf16StaysNearFp32UnderEveryAxis) {
   const Overrides common{"moe.force_balance=true", "optimizer.type=muon"};
-  const Overrides layout{"precision=bf16", "parallel={tensor: 2, pipeline: 2, context: 2, expert: 2}"};
+  const Overrides layout{"precision=bf16",
+                         "parallel={tensor: 2, pipeline: 2, context: 2, expert: 2}"};
   const Capture exact = prepare("deepseek_v4_mla", common, 1).capture();
   const Capture rounded = prepare("deepseek_v4_mla", common + layout, 8).capture();
   EXPECT_THAT(rounded.drifted, ::testing::IsEmpty());

@@ -33,7 +33,8 @@ class Training : public TinyRuns {
 };
 
 TEST_F(Training, EpochsSeeEachSampleExactlyThatOften) {
-  const Overrides common{data_override("data.train", sample_lines(7)), "data.pack=false", "train.epochs=2"};
+  const Overrides common{data_override("data.train", sample_lines(7)), "data.pack=false",
+                         "train.epochs=2"};
   const Capture capture = prepare("mixtral", common, 2).capture();
   EXPECT_THAT(rows_of_steps(capture), ElementsAre(4, 4, 4, 2));
   EXPECT_EQ(capture.steps.back().progress.samples, 14);
@@ -41,21 +42,24 @@ TEST_F(Training, EpochsSeeEachSampleExactlyThatOften) {
 }
 
 TEST_F(Training, TheBatchRampsUpUnderAnyLayout) {
-  const Overrides common{"train.global_batch=6", "train.batch_ramp={start: 2, increment: 2, samples: 8}"};
+  const Overrides common{"train.global_batch=6",
+                         "train.batch_ramp={start: 2, increment: 2, samples: 8}"};
   EXPECT_THAT(rows_of_steps(prepare("llama", common, 1).capture()), ElementsAre(2, 2, 4, 6, 6));
   EXPECT_TRUE(matches_one_rank("llama", common, {"parallel={pipeline: 2, chunks: 2}"}, 4));
 }
 
 TEST_F(Training, CountersPassThirtyTwoBits) {
   constexpr int64_t kNearly = (int64_t{1} << 32) - 3;
-  const TinyRun run = prepare("llama", {"data.pack=false", "model.config.attention_dropout=0.1"}, 1);
+  const TinyRun run =
+      prepare("llama", {"data.pack=false", "model.config.attention_dropout=0.1"}, 1);
   run_on_threads(1, [&](World& world) {
     Trainer trainer(*run.task, run.recipe, world);
     trainer.start();
     const CheckpointContext context{run.task->plan(), trainer.groups(), run.task->model_files(),
                                     to_json(run.recipe)};
     CheckpointWriter writer(scratch.path(), {}, context);
-    writer.save({.step = 1, .rows = kNearly, .samples = kNearly, .tokens = kNearly}, trainer.state());
+    writer.save({.step = 1, .rows = kNearly, .samples = kNearly, .tokens = kNearly},
+                trainer.state());
     writer.finish();
     trainer.resume(Checkpoint(scratch / "step-1"));
     trainer.train_to(3, {});
@@ -71,14 +75,17 @@ TEST_F(Training, ANonFiniteLossStopsTheRun) {
 }
 
 TEST_F(Training, AllProblemsAreShownAtOnce) {
-  const Overrides wrong{"optimizer.lrr=1", "parallel.tensor=3", "train.global_batch=5", "parallel.shard=4"};
-  EXPECT_THAT(error_of([&] { prepare("llama", wrong, 6); }),
-              AllOf(HasSubstr("did you mean"), HasSubstr("8 query heads"), HasSubstr("global batch of 5"),
-                    HasSubstr("cannot shard over 4 of 2"), HasSubstr("rows of 16 tokens")));
+  const Overrides wrong{"optimizer.lrr=1", "parallel.tensor=3", "train.global_batch=5",
+                        "parallel.shard=4"};
+  EXPECT_THAT(
+      error_of([&] { prepare("llama", wrong, 6); }),
+      AllOf(HasSubstr("did you mean"), HasSubstr("8 query heads"), HasSubstr("global batch of 5"),
+            HasSubstr("cannot shard over 4 of 2"), HasSubstr("rows of 16 tokens")));
 }
 
 TEST_F(Training, ASettingWithoutEffectIsReported) {
-  for (const char* key : {"moe.balance_loss", "moe.bias_update_rate", "mtp.loss_weight", "optimizer.qk_clip"}) {
+  for (const char* key :
+       {"moe.balance_loss", "moe.bias_update_rate", "mtp.loss_weight", "optimizer.qk_clip"}) {
     EXPECT_THAT(findings_of("qwen3", {fmt::format("{}=0.5", key)}),
                 Contains(AllOf(HasSubstr(key), HasSubstr("[no-effect]"))));
   }
@@ -88,7 +95,8 @@ TEST_F(Training, ASettingWithoutEffectIsReported) {
 
 TEST_F(Training, StageListsMustHoldEachLayerOnceAndInOrder) {
   const auto findings_for = [&](const char* stages) {
-    return findings_of("llama", {"parallel.pipeline=2", fmt::format("parallel.stages={}", stages)}, 2);
+    return findings_of("llama", {"parallel.pipeline=2", fmt::format("parallel.stages={}", stages)},
+                       2);
   };
   EXPECT_THAT(findings_for("[0, 1-3]"), ElementsAre());
   EXPECT_THAT(findings_for("[0, 2-3]"), ElementsAre(HasSubstr("layer 1: on no stage")));

@@ -57,9 +57,14 @@ def test_the_trillion_parameter_recipe_trains_small_under_any_layout(corpus, tmp
 @pytest.mark.parametrize(
     ("name", "ranks", "overrides", "batches"),
     [
-        ("pynative_deepseek4", 8, ["model.num_hidden_layers=4", "training.rampup_batch_size=[4, 14, 8]"], [4, 18, 32]),
+        (
+            "pynative_deepseek4",
+            8,
+            ["model.num_hidden_layers=4", "training.rampup_batch_size=[4, 14, 8]"],
+            [4, 18, 32],
+        ),
         ("pynative_ds3", 1, ["model={num_hidden_layers: 4, intermediate_size: 32}"], [2, 2, 2]),
-        ("profiler_test", 1, [], [2, 2, 2]),
+        ("profiler_test", 1, ["model={n_group: 2, topk_group: 2, num_experts_per_tok: 2}"], [2, 2, 2]),
     ],
 )
 def test_the_sibling_recipes_train_on_other_data(corpus, tmp_path, name, ranks, overrides, batches):

@@ -38,7 +38,9 @@ def wait_for(launcher, folder, pattern):
 
 
 @pytest.mark.parametrize(("victim", "is_async"), [(0, False), (1, False), (1, True)])
-def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(recipe, tmp_path, victim, is_async):
+def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(
+    recipe, tmp_path, victim, is_async
+):
     command = ["train", recipe, *NOISY, "train.steps=60", "--ranks", "2"]
     lockstep(*command, f"output={tmp_path / 'unbroken'}")
 
@@ -94,7 +96,15 @@ def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):
         pytest.skip("needs ip and network namespaces")
     one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
     lockstep("train", recipe, *NOISY, f"output={tmp_path / 'local'}", "--ranks", 2, env=one_thread)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--master-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
     with_loopback = ["sh", "-c", '"$0" link set lo up && exec "$@"', ip]
-    run_program(*isolated, *with_loopback, *torchrun, "--no-python", LOCKSTEP, "train", recipe, *NOISY, env=one_thread)
+    run_program(
+        *isolated, *with_loopback, *torchrun, "--no-python", LOCKSTEP, "train", recipe, *NOISY, env=one_thread
+    )
     assert exported(tmp_path / "run") == exported(tmp_path / "local")

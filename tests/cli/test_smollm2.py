@@ -21,7 +21,9 @@ def transformers_loss(folder, text):
     total = 0.0
     with torch.no_grad():
         for inputs, targets in zip(ids[:-1].split(SEQ_LENGTH), ids[1:].split(SEQ_LENGTH), strict=True):
-            total += torch.nn.functional.cross_entropy(model(inputs[None]).logits[0], targets, reduction="sum").item()
+            total += torch.nn.functional.cross_entropy(
+                model(inputs[None]).logits[0], targets, reduction="sum"
+            ).item()
     return total / (len(ids) - 1)
 
 

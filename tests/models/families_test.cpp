@@ -25,8 +25,10 @@ constexpr const char* kLlama = R"({
 
 class Families : public ::testing::Test {
  protected:
-  std::optional<ModelDescription> read(const Path& config, const std::vector<std::string>& overrides) {
-    recipe = parse_recipe(fmt::format("model: {{from: '{}'}}", config.string()), overrides, findings);
+  std::optional<ModelDescription> read(const Path& config,
+                                       const std::vector<std::string>& overrides) {
+    recipe =
+        parse_recipe(fmt::format("model: {{from: '{}'}}", config.string()), overrides, findings);
     return read_model(recipe, locate_model(recipe), findings);
   }
 
@@ -49,21 +51,25 @@ TEST_F(Families, PublishedConfigsHaveTransformersParameterCounts) {
       {"Qwen3-30B-A3B-FP8", 30'532'122'624}, {"Mixtral-8x7B", 46'702'792'704},
       {"MiniMax-M2.7", 228'689'748'992},     {"DeepSeek-V3", 671'026'404'352}};
   for (const auto& [name, count] : counts) {
-    std::optional<ModelDescription> model = read(corpus() / "hf-configs" / name / "config.json", {});
+    std::optional<ModelDescription> model =
+        read(corpus() / "hf-configs" / name / "config.json", {});
     ASSERT_TRUE(model) << findings.describe_errors();
     // transformers has no multi-token prediction layer.
     model->config.mtp_layer.reset();
-    EXPECT_EQ(LanguageModel(model->config, recipe).declarations().trained_elements(), count) << name;
+    EXPECT_EQ(LanguageModel(model->config, recipe).declarations().trained_elements(), count)
+        << name;
   }
 }
 
 TEST_F(Families, AFeatureThatIsNotImplementedIsAnError) {
   EXPECT_THAT(problems_of({}), ElementsAre());
-  EXPECT_THAT(problems_of({"model.config.hidden_act=gelu", "model.config.rope_parameters.rope_type=longrope",
+  EXPECT_THAT(problems_of({"model.config.hidden_act=gelu",
+                           "model.config.rope_parameters.rope_type=longrope",
                            "model.config.partial_rotary_factor=0.5"}),
               UnorderedElementsAre(HasSubstr("\"gelu\""), HasSubstr("\"longrope\""),
                                    HasSubstr("0.5 is not implemented")));
-  EXPECT_THAT(problems_of({"model.config.model_type=lama"}), ElementsAre(HasSubstr("did you mean 'llama'")));
+  EXPECT_THAT(problems_of({"model.config.model_type=lama"}),
+              ElementsAre(HasSubstr("did you mean 'llama'")));
 }
 
 TEST_F(Families, AnOverrideCannotBeIgnored) {
@@ -71,15 +77,17 @@ TEST_F(Families, AnOverrideCannotBeIgnored) {
               ElementsAre(AllOf(HasSubstr("error"), HasSubstr("did you mean 'hidden_size'"))));
   EXPECT_THAT(problems_of({"model.config.rope_theta=9"}),
               ElementsAre(HasSubstr("set model.config.rope_parameters.rope_theta")));
-  EXPECT_THAT(problems_of({"model.config.rope_parameters.factor=2"}), ElementsAre(HasSubstr("no such setting")));
+  EXPECT_THAT(problems_of({"model.config.rope_parameters.factor=2"}),
+              ElementsAre(HasSubstr("no such setting")));
 }
 
 TEST_F(Families, ABadValueIsReportedAtItsLine) {
   std::string config = kLlama;
   config.replace(config.find("\"silu\""), 6, "3");
   EXPECT_FALSE(read(scratch.write("config.json", config), {"model.config.hidden_size=0"}));
-  EXPECT_THAT(lines_of(findings), UnorderedElementsAre(HasSubstr("config.json:6: error: hidden_act"),
-                                                       HasSubstr("command line: error: model.config.hidden_size")));
+  EXPECT_THAT(lines_of(findings),
+              UnorderedElementsAre(HasSubstr("config.json:6: error: hidden_act"),
+                                   HasSubstr("command line: error: model.config.hidden_size")));
 }
 
 }  // namespace

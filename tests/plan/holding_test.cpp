@@ -46,9 +46,15 @@ TEST(Holding, EveryElementHasExactlyOneOwner) {
   for (const int tensor : {1, 2, 4}) {
     for (const int shard : {1, 2, 3, 6}) {
       for (const int expert : {1, 2, 4}) {
-        const Mesh mesh({.data = 6, .tensor = tensor, .pipeline = 2, .context = 2, .expert = expert, .shard = shard});
+        const Mesh mesh({.data = 6,
+                         .tensor = tensor,
+                         .pipeline = 2,
+                         .context = 2,
+                         .expert = expert,
+                         .shard = shard});
         for (const ParamSpec& spec : awkward_params()) {
-          EXPECT_THAT(owners_of_elements(spec, mesh), Each(1)) << spec.name << ", " << to_string(mesh.layout());
+          EXPECT_THAT(owners_of_elements(spec, mesh), Each(1))
+              << spec.name << ", " << to_string(mesh.layout());
         }
       }
     }

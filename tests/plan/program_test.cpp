@@ -20,7 +20,8 @@ class Replay {
     for (bool moved = true; moved;) {
       moved = false;
       for (int stage = 0; stage < options_.stages; ++stage) {
-        for (; next_[stage] < programs_[stage].size() && attempt(stage); ++next_[stage]) moved = true;
+        for (; next_[stage] < programs_[stage].size() && attempt(stage); ++next_[stage])
+          moved = true;
       }
     }
     for (const auto& [channel, sent] : sent_) EXPECT_EQ(sent, expected_[channel]);
@@ -57,7 +58,8 @@ class Replay {
   void compute(const StagePass& own) {
     EXPECT_EQ(producer_of(options_, own).has_value(), received_.contains(own));
     EXPECT_TRUE(computed_.insert(own).second);
-    EXPECT_TRUE(computed_.contains({own.stage, {Direction::forward, own.pass.chunk, own.pass.micro_batch}}));
+    EXPECT_TRUE(computed_.contains(
+        {own.stage, {Direction::forward, own.pass.chunk, own.pass.micro_batch}}));
   }
 
   PipelineOptions options_;
@@ -88,7 +90,8 @@ std::string spelt(const std::vector<Slot>& slots) {
   for (const Slot& slot : slots) {
     text += text.empty() ? "" : " ";
     for (const Pass& pass : slot.passes) {
-      text += fmt::format("{}{}", pass.direction == Direction::forward ? 'F' : 'B', pass.micro_batch);
+      text +=
+          fmt::format("{}{}", pass.direction == Direction::forward ? 'F' : 'B', pass.micro_batch);
     }
   }
   return text;
@@ -99,7 +102,8 @@ TEST(Programs, EveryScheduleRunsEachPassOnceWithoutDeadlock) {
     for (const int micro_batches : {1, 2, 3, 5, 7, 8, 13}) {
       for (const Purpose purpose : {Purpose::training, Purpose::evaluation}) {
         Replay replay(options, make_programs(options, micro_batches, purpose));
-        ASSERT_TRUE(replay.finishes()) << options.stages << "×" << options.chunks << ", " << micro_batches;
+        ASSERT_TRUE(replay.finishes())
+            << options.stages << "×" << options.chunks << ", " << micro_batches;
         EXPECT_EQ(replay.passes_computed(), options.stages * options.chunks * micro_batches *
                                                 (purpose == Purpose::training ? 2 : 1));
       }
@@ -112,7 +116,8 @@ TEST(Programs, SchedulesHaveTheirTextbookOrder) {
     return spelt(make_timeline(options, 4, Purpose::training).front());
   };
   EXPECT_EQ(first_stage({.stages = 2}), "F0 F1 B0 F2 B1 F3 B2 B3");
-  EXPECT_EQ(first_stage({.stages = 2, .schedule = PipelineSchedule::gpipe}), "F0 F1 F2 F3 B0 B1 B2 B3");
+  EXPECT_EQ(first_stage({.stages = 2, .schedule = PipelineSchedule::gpipe}),
+            "F0 F1 F2 F3 B0 B1 B2 B3");
   EXPECT_EQ(first_stage({.pair_passes = true}), "F0 F1B0 F2B1 F3B2 B3");
 }
 

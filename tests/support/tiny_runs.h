@@ -73,14 +73,17 @@ struct TinyRun {
   Recipe recipe;
   std::unique_ptr<Task> task;
 
-  Leg leg(std::optional<int64_t> last_step = std::nullopt) const { return {*task, recipe, last_step}; }
+  Leg leg(std::optional<int64_t> last_step = std::nullopt) const {
+    return {*task, recipe, last_step};
+  }
   Capture capture() const { return capture_run({leg()}); }
 };
 
 /// Tiny models on generated data, with the settings under which runs can be compared.
 class TinyRuns : public ::testing::Test {
  protected:
-  Recipe recipe_of(const std::string& family, const Overrides& overrides, Findings& findings) const {
+  Recipe recipe_of(const std::string& family, const Overrides& overrides,
+                   Findings& findings) const {
     const std::string yaml = fmt::format(R"(
 model:
   config: {{model_type: {}, vocab_size: 64, hidden_size: 16, num_hidden_layers: 4,
@@ -100,7 +103,8 @@ optimizer: {{lr: 1e-3, eps: 1e-3}}
     return run;
   }
 
-  static Comparison compare(const TinyRun& run, const Capture& reference, const Capture& candidate) {
+  static Comparison compare(const TinyRun& run, const Capture& reference,
+                            const Capture& candidate) {
     return compare_runs(reference, candidate, run.task->plan().model, run.recipe.optimizer);
   }
 

@@ -258,7 +258,7 @@ TEST(Export, CopiesCompanionsThroughLinksAndMixesNoTokenizers) {
   fs::create_directory(scratch / "other");
   fs::create_symlink(scratch.write("blob", "other's"), scratch / "other/tokenizer.json");
   on_ranks({}, [&](ToyRank& rank) {
-    rank.files.companions = {scratch / "model", scratch / "other"};
+    rank.files.companions = read_companions({scratch / "model", scratch / "other"});
     export_model(scratch / "export", rank.context(), rank.store, std::nullopt);
   });
   EXPECT_EQ(names_in(scratch / "export"), (Names{"config.json", "generation_config.json",
@@ -268,7 +268,7 @@ TEST(Export, CopiesCompanionsThroughLinksAndMixesNoTokenizers) {
   EXPECT_THAT(read_file(scratch / "export/config.json"), HasSubstr("toy"));
 
   scratch.write("template/chat_template.jinja", "mine");
-  const auto texts = model_texts({}, {scratch / "model", scratch / "template"});
+  const auto texts = model_texts({}, read_companions({scratch / "model", scratch / "template"}));
   EXPECT_EQ(texts.at("chat_template.jinja"), "mine");
   EXPECT_EQ(texts.at("merges.txt"), "model's");
 }

@@ -69,8 +69,9 @@ at::Tensor Residual::read(Flow& flow, const ForwardContext& context) const {
         ops::hyper_read(streams[0], mixer.weights(context), mixer.options());
     return ops::Tensors{mixed.input, mixed.write, mixed.mix};
   };
+  // The alias sums the mixing's gradients before they meet the others, as a recompute does.
   const ops::Tensors mixed =
-      activation_ == ops::Activation::kept ? mix({hidden}) : ops::recomputed({hidden}, mix);
+      activation_ == ops::Activation::kept ? mix({hidden.alias()}) : ops::recomputed({hidden}, mix);
   flow.bundle[kWrite] = mixed[1];
   flow.bundle[kMix] = mixed[2];
   return mixed[0];

@@ -57,9 +57,10 @@ class LmTask final : public Task {
     const DataNeeds needs{.vocabulary = model_.config().vocabulary,
                           .model_folder = source_.companions};
     data_ = open_dataset(recipe_, needs, findings);
-    for (const std::optional<Path>& folder : {source_.companions, data_.tokenizer_folder}) {
-      if (folder) files_.companions.push_back(*folder);
-    }
+    std::vector<Path> folders;
+    if (source_.companions) folders.push_back(*source_.companions);
+    if (data_.tokenizer_folder) folders.push_back(*data_.tokenizer_folder);
+    files_.companions = read_companions(folders);
   }
 
   const ModelFiles& model_files() const override { return files_; }

@@ -8,6 +8,6 @@ mkdir -p "$output"
 cat README.md docs/*.md >"$output/docs.txt"
 
 build/lockstep train recipes/deepseek-v4-small.yaml \
-  "data.train=$output/docs.txt" "output=$output" --ranks 4 "$@"
+  "data.train=$output/docs.txt" "output=$output" device=cpu --ranks 4 "$@"
 
 echo "The results are in $PWD/$output: metrics.jsonl, summary.json, checkpoints/ and export/."

@@ -22,7 +22,10 @@ std::optional<RoutingKey> first_near_tie(const Capture& reference, const Capture
   for (const auto& [key, expected] : reference.routing) {
     const auto found = candidate.routing.find(key);
     if (found == candidate.routing.end() || found->second.experts == expected.experts) continue;
-    if (std::ranges::equal(expected.scores, found->second.scores, is_close)) return key;
+    // Different choices from the very same scores are a fault, not rounding.
+    const std::vector<float>& scores = found->second.scores;
+    if (scores != expected.scores && std::ranges::equal(expected.scores, scores, is_close))
+      return key;
   }
   return std::nullopt;
 }

@@ -35,8 +35,8 @@ void print_result(const EvalReport& report, const std::string& weights, const Ev
 int eval(const EvalFlags& flags, const Invocation& invocation) {
   const Ranks ranks(flags.ranks);
   Findings findings;
-  const Recipe recipe =
-      recipe_for_evaluation(read_recipe(flags.recipe, flags.overrides, findings), ranks.count());
+  const Recipe recipe = recipe_for_evaluation(read_recipe(flags.recipe, flags.overrides, findings),
+                                              ranks.count(), findings);
   const std::unique_ptr<Task> task =
       prepare_task(recipe, ranks.count(), Purpose::evaluation, findings);
   const std::string weights = recipe.model.from.value_or("fresh weights");

@@ -4,11 +4,34 @@
 
 #include "base/error.h"
 #include "engine/executor.h"
-#include "engine/resume.h"
+#include "engine/output.h"
 #include "plan/batches.h"
 #include "plan/degrees.h"
+#include "weights/checkpoint.h"
 
 namespace lockstep {
+namespace {
+
+void warn_of_passed_over_weights(const Recipe& recipe, const std::optional<Path>& checkpoint,
+                                 Findings& findings) {
+  const Path exported = export_folder(recipe);
+  const Origin origin = recipe.origin("model.from");
+  if (checkpoint && origin.place.file != recipe.file && origin.place.line == 0) {
+    findings.warning(
+        "no-effect", origin,
+        fmt::format("is not scored, because {} comes first; to score it, choose another output",
+                    checkpoint->string()));
+  } else if (recipe.checkpoint.every == 0 && exists(exported) &&
+             recipe.model.from != exported.string()) {
+    findings.warning(
+        "export-not-scored", recipe.origin("checkpoint.every"),
+        fmt::format("this run saves no checkpoint, so its result is not what is scored; "
+                    "for that, give model.from={} and another output",
+                    exported.string()));
+  }
+}
+
+}  // namespace
 
 EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
                     ParamStore& store) {
@@ -45,10 +68,11 @@ EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
   return {.loss = numerator / static_cast<double>(counts.terms.front()), .counts = counts};
 }
 
-Recipe recipe_for_evaluation(Recipe recipe, int ranks) {
-  if (const std::optional<Path> newest = newest_checkpoint_path(checkpoints_folder(recipe))) {
-    recipe.model.from = newest->string();
-  }
+Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
+  const std::optional<Path> newest = newest_checkpoint_path(checkpoints_folder(recipe));
+  warn_of_passed_over_weights(recipe, newest, findings);
+  if (recipe.checkpoint.resume_from) recipe.model.from = recipe.checkpoint.resume_from;
+  if (newest) recipe.model.from = newest->string();
   if (!recipe.data.eval.sources.empty()) recipe.data.train.clear();
   recipe.train.global_batch = ranks * recipe.train.micro_batch;
   recipe.train.batch_ramp.reset();

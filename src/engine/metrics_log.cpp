@@ -9,6 +9,13 @@
 namespace lockstep {
 namespace {
 
+void remove_event_files(const Path& folder) {
+  if (!exists(folder)) return;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    if (entry.path().filename().string().starts_with("events.out.tfevents.")) remove(entry.path());
+  }
+}
+
 Json parse_line(std::string_view text, const Path& file, int64_t number) {
   Json line = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   if (!line.is_object() || !line.contains("step") || !line["step"].is_number_integer()) {
@@ -46,7 +53,7 @@ Json to_json(const EvalReport& report) {
 MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {
   const Path file = output / "metrics.jsonl";
   const std::string earlier = resumed_step > 0 && exists(file) ? read_file(file) : "";
-  std::filesystem::remove_all(output / "tensorboard");
+  remove_event_files(output / "tensorboard");
   events_.emplace(output / "tensorboard");
 
   // A last line without its end was cut short by a kill, after the checkpoint's step.

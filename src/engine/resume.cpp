@@ -3,69 +3,87 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <string>
+#include <vector>
 
-#include "base/error.h"
 #include "base/text.h"
+#include "engine/output.h"
+#include "plan/batches.h"
 #include "recipe/resolved.h"
 
 namespace lockstep {
 namespace {
 
-/// Keys that say how, where or for how long to train, and not what.
-bool leaves_mathematics_alone(const std::string& key) {
-  constexpr std::array kPatterns{"output",
-                                 "device",
-                                 "parallel.*",
-                                 "checkpoint.*",
-                                 "eval.*",
-                                 "profile.*",
-                                 "data.eval",
-                                 "train.steps",
-                                 "train.epochs",
-                                 "train.recompute*",
-                                 "train.loss_chunks",
-                                 "train.micro_batch",
-                                 "optimizer.muon.*_gb"};
-  return std::ranges::any_of(kPatterns,
-                             [&](const char* pattern) { return matches_glob(pattern, key); });
+constexpr const char* kTrainingData = "training_data";
+
+/// Patterns for the keys that say how, where or for how long to train, and not what.
+std::vector<std::string> harmless_keys(const Recipe& recipe) {
+  std::vector<std::string> keys{
+      "output",    "device",    "parallel.*",       "checkpoint.*",      "eval.*",
+      "profile.*", "data.eval", "train.recompute*", "train.loss_chunks", "optimizer.muon.*_gb"};
+  if (recipe.schedule.type == ScheduleKind::constant &&
+      recipe.schedule.warmup_ratio.value_or(0) == 0) {
+    keys.insert(keys.end(), {"train.steps", "train.epochs"});
+  }
+  if (recipe.moe.balance_scope != BalanceScope::batch) keys.emplace_back("train.micro_batch");
+  return keys;
 }
 
-void warn_of_changes(const Json& saved, const Json& current, const std::string& key,
-                     const Recipe& recipe, Findings& findings) {
-  if (saved == current || leaves_mathematics_alone(key)) return;
-  if (!saved.is_object() || !current.is_object()) {
-    findings.warning("resume-differs", recipe.origin(key),
-                     fmt::format("is {}, but the checkpoint was trained with {}; to start afresh "
-                                 "instead, choose another output",
-                                 current.dump(), saved.dump()));
-    return;
-  }
-  for (const auto& [name, value] : current.items()) {
-    const std::string child = key.empty() ? name : fmt::format("{}.{}", key, name);
-    warn_of_changes(saved.value(name, Json()), value, child, recipe, findings);
+struct Change {
+  std::string key;
+  Json before;
+  Json now;
+};
+
+void list_changes(const Json& before, const Json& now, const std::string& key,
+                  std::vector<Change>& changes) {
+  if (before == now) return;
+  if (!before.is_object() || !now.is_object()) return changes.push_back({key, before, now});
+  Json either = before;
+  either.update(now);
+  for (const auto& [name, value] : either.items()) {
+    list_changes(before.value(name, Json()), now.value(name, Json()),
+                 key.empty() ? name : fmt::format("{}.{}", key, name), changes);
   }
 }
 
 }  // namespace
 
-std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, int64_t total_steps,
-                                               const Groups& groups, Findings& findings) {
-  std::optional<Checkpoint> checkpoint =
-      newest_checkpoint(checkpoints_folder(recipe), groups, findings);
-  if (!checkpoint && recipe.checkpoint.resume_from) {
-    checkpoint = open_verified(*recipe.checkpoint.resume_from, groups);
+Json record_of_run(const Recipe& recipe, const Task& task) {
+  const Json report = task.data_report();
+  int64_t tokens = 0;
+  for (const Json& source : report.at("train")) tokens += source.value("tokens", int64_t{0});
+  Json record = to_json(recipe);
+  record[kTrainingData] =
+      fmt::format("{} rows with {} tokens", task.rows(Purpose::training), tokens);
+  return record;
+}
+
+std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, const Groups& groups,
+                                               Findings& findings) {
+  std::optional<Checkpoint> own = newest_checkpoint(checkpoints_folder(recipe), groups, findings);
+  if (own || !recipe.checkpoint.resume_from) return own;
+  return open_verified(*recipe.checkpoint.resume_from, groups);
+}
+
+void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint& checkpoint,
+                       Findings& findings) {
+  const Progress& done = checkpoint.progress();
+  const bool is_finished =
+      schedule_batches(recipe.train, task.rows(Purpose::training), done).steps == done.step;
+  const std::vector<std::string> harmless = harmless_keys(recipe);
+  std::vector<Change> changes;
+  list_changes(checkpoint.recipe(), record_of_run(recipe, task), "", changes);
+  for (const auto& [key, before, now] : changes) {
+    const auto matches = [&](const std::string& pattern) { return matches_glob(pattern, key); };
+    if (std::ranges::any_of(harmless, matches)) continue;
+    const bool is_error = is_finished || key.starts_with("model.config");
+    findings.add(
+        {is_error ? Severity::error : Severity::warning, "resume-differs",
+         recipe.origin(key == kTrainingData ? "data.train" : key),
+         fmt::format("is {}, but {} was trained with {}; to start afresh, choose another output",
+                     now.dump(), checkpoint.path().string(), before.dump())});
   }
-  if (!checkpoint) return std::nullopt;
-  if (checkpoint->progress().step > total_steps) {
-    throw Error(
-        "{} is at step {}, past this run's last step, {}; raise train.steps, or choose "
-        "another output",
-        checkpoint->path().string(), checkpoint->progress().step, total_steps);
-  }
-  warn_of_changes(checkpoint->recipe(), to_json(recipe), "", recipe, findings);
-  return checkpoint;
 }
 
 }  // namespace lockstep

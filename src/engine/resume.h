@@ -3,17 +3,25 @@
 #include <optional>
 
 #include "base/finding.h"
+#include "engine/task.h"
 #include "parallel/groups.h"
 #include "recipe/recipe.h"
 #include "weights/checkpoint.h"
 
 namespace lockstep {
 
-inline Path checkpoints_folder(const Recipe& recipe) { return recipe.output / "checkpoints"; }
+/// What a checkpoint keeps of how it was trained: the resolved recipe, and the size of its data.
+Json record_of_run(const Recipe& recipe, const Task& task);
 
 /// The newest sound checkpoint in the run's output, else `checkpoint.resume_from`, else nothing.
-/// Warns if it was trained with other mathematics than the recipe's. Collective.
-std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, int64_t total_steps,
-                                               const Groups& groups, Findings& findings);
+/// Collective.
+std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, const Groups& groups,
+                                               Findings& findings);
+
+/// Reports where the checkpoint was trained with other mathematics than this run's. That is a
+/// warning, unless the export would claim what was not trained: the model differs, or no step is
+/// left.
+void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint& checkpoint,
+                       Findings& findings);
 
 }  // namespace lockstep

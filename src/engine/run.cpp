@@ -2,11 +2,14 @@
 
 #include <fmt/format.h>
 
+#include <functional>
 #include <optional>
 #include <utility>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "engine/metrics_log.h"
+#include "engine/output.h"
 #include "engine/profiler.h"
 #include "engine/resume.h"
 #include "engine/summary.h"
@@ -50,13 +53,33 @@ class Saver final : public Observer {
   CheckpointWriter writer_;
 };
 
+/// The others wait, so that a failure has one message and they touch nothing meanwhile.
+void on_first_rank(const Groups& groups, const std::function<void()>& action) {
+  if (groups.rank() == 0) action();
+  groups.barrier("checks of the first rank");
+}
+
+Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& console) {
+  Descriptor claim;
+  on_first_rank(groups, [&] {
+    Findings findings;
+    std::filesystem::create_directories(recipe.output);
+    claim = claim_output(recipe, findings);
+    console.report(findings);
+  });
+  require_shared_folder(recipe.output, groups);
+  return claim;
+}
+
 /// Returns the model's files, with the dtypes that the run first started from.
 ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trainer,
                            Console& console) {
   Findings findings;
   const std::optional<Checkpoint> checkpoint =
-      checkpoint_to_resume(recipe, trainer.total_steps(), trainer.groups(), findings);
+      checkpoint_to_resume(recipe, trainer.groups(), findings);
+  if (checkpoint) check_resumed_run(recipe, task, *checkpoint, findings);
   console.report(findings);
+  on_first_rank(trainer.groups(), [&] { findings.throw_if_errors<Error>(); });
   ModelFiles files = task.model_files();
   if (checkpoint) {
     console.say(fmt::format("resuming from {}", checkpoint->path().string()));
@@ -80,30 +103,32 @@ std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& 
 
 void run_training(const Task& task, const Recipe& recipe, World& world, Console& console) {
   Trainer trainer(task, recipe, world);
-  require_shared_folder(recipe.output, trainer.groups());
+  const Descriptor claim = take_output(recipe, trainer.groups(), console);
+  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
   console.say(describe_run(task, recipe, trainer));
   console.expect_steps(trainer.total_steps());
-  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
-  const CheckpointContext context{task.plan(), trainer.groups(), files, to_json(recipe)};
+  const CheckpointContext context{task.plan(), trainer.groups(), files,
+                                  record_of_run(recipe, task)};
 
   Profiler profiler(recipe, trainer.groups(), trainer.total_steps());
   Saver saver(recipe, trainer, context);
   Observers observers{&profiler, &console, &saver};
   std::optional<MetricsLog> log;
   if (world.rank() == 0) {
+    std::filesystem::remove(recipe.output / "summary.json");
     write_atomically(recipe.output / "recipe.yaml", to_yaml(recipe));
     observers.push_back(&log.emplace(recipe.output, trainer.progress().step));
   }
 
   trainer.train_to(trainer.total_steps(), observers);
-  export_model(recipe.output / "export", context, trainer.store(), saver.finish());
+  export_model(export_folder(recipe), context, trainer.store(), saver.finish());
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
   if (log) {
     const Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
     write_atomically(recipe.output / "summary.json", summary.dump(2) + "\n");
   }
-  console.say(fmt::format("finished; the model is in {}", (recipe.output / "export").string()));
+  console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));
   trainer.groups().barrier("end of the run");
 }
 

@@ -40,9 +40,18 @@ void Trainer::start() {
 }
 
 void Trainer::resume(const Checkpoint& checkpoint) {
-  checkpoint.load(task_.plan(), state());
-  store_.refresh();
   progress_ = checkpoint.progress();
+  schedule_ = schedule_batches(recipe_.train, task_.rows(Purpose::training), progress_);
+  if (progress_.step > schedule_.steps || progress_.rows > schedule_.row_limit) {
+    throw Error(
+        "{} is at step {} and row {}, past the end of this run; raise train.{}, or choose another "
+        "output",
+        checkpoint.path().string(), progress_.step, progress_.rows,
+        recipe_.train.epochs ? "epochs" : "steps");
+  }
+  // A finished run needs no optimizer state, and may have been saved without.
+  checkpoint.load(task_.plan(), progress_.step < schedule_.steps ? state() : store_.state());
+  store_.refresh();
 }
 
 std::vector<StateTensor> Trainer::state() const {

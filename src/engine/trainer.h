@@ -29,6 +29,7 @@ class Trainer {
   void train_to(int64_t last_step, const Observers& observers);
   void evaluate(const Observers& observers);
 
+  const BatchSchedule& schedule() const { return schedule_; }
   int64_t total_steps() const { return schedule_.steps; }
   const Progress& progress() const { return progress_; }
   const Groups& groups() const { return groups_; }

@@ -7,17 +7,29 @@
 
 namespace lockstep {
 
-BatchSchedule schedule_batches(const TrainSettings& train, int64_t rows_in_a_pass) {
-  if (!train.epochs) return {.steps = train.steps};
-  const int64_t rows =
-      std::max<int64_t>(1, std::llround(*train.epochs * static_cast<double>(rows_in_a_pass)));
-  int64_t steps = 0;
-  int64_t used = 0;
-  for (; used < rows && global_batch_at(train, used) < train.global_batch; ++steps) {
+BatchSchedule schedule_batches(const TrainSettings& train, int64_t rows_in_a_pass,
+                               const Progress& done) {
+  BatchSchedule schedule{.steps = train.steps};
+  if (train.epochs) {
+    const double rows = *train.epochs * static_cast<double>(rows_in_a_pass);
+    schedule.row_limit = std::max<int64_t>(1, std::llround(rows));
+  }
+  int64_t step = done.step;
+  int64_t used = done.rows;
+  const auto goes_on = [&] {
+    return train.epochs ? used < schedule.row_limit : step < train.steps;
+  };
+  for (; goes_on() && global_batch_at(train, used) < train.global_batch; ++step) {
     used += global_batch_at(train, used);
   }
-  steps += divide_up(std::max<int64_t>(0, rows - used), train.global_batch);
-  return {.steps = steps, .row_limit = rows};
+  if (train.epochs) {
+    schedule.rows = schedule.row_limit;
+    schedule.steps =
+        step + divide_up(std::max<int64_t>(0, schedule.rows - used), train.global_batch);
+  } else {
+    schedule.rows = used + ((train.steps - step) * train.global_batch);
+  }
+  return schedule;
 }
 
 int64_t global_batch_at(const TrainSettings& train, int64_t rows_used) {

@@ -21,11 +21,14 @@ struct Progress {
 /// Which rows of the data each step takes.
 struct BatchSchedule {
   int64_t steps = 0;
+  int64_t rows = 0;  ///< In all steps.
   /// A run measured in epochs ends here; the rest of its last batch is padding.
   int64_t row_limit = std::numeric_limits<int64_t>::max();
 };
 
-BatchSchedule schedule_batches(const TrainSettings& train, int64_t rows_in_a_pass);
+/// The whole run, given the part of it that is `done`, which may have had other batch sizes.
+BatchSchedule schedule_batches(const TrainSettings& train, int64_t rows_in_a_pass,
+                               const Progress& done = {});
 
 /// The global batch of the step that starts after `rows_used` rows.
 int64_t global_batch_at(const TrainSettings& train, int64_t rows_used);

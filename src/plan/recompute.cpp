@@ -16,13 +16,13 @@ bool contains(const LayerRanges& ranges, int64_t layer) {
 
 void check_ranges(const LayerRanges& ranges, int64_t last_layer, const Origin& origin,
                   Findings& findings) {
-  for (const LayerRange& range : ranges) {
-    if (range.last <= last_layer) continue;
-    findings.warning("recompute-past-end", origin,
-                     fmt::format("layer {} does not exist, so nothing is recomputed for it; the "
-                                 "layers, with any multi-token prediction layer, are 0-{}",
-                                 range.last, last_layer));
-  }
+  int64_t highest = 0;
+  for (const LayerRange& range : ranges) highest = std::max(highest, range.last);
+  if (highest <= last_layer) return;
+  findings.warning("recompute-past-end", origin,
+                   fmt::format("layer {} does not exist, so nothing is recomputed for it; the "
+                               "layers, with any multi-token prediction layer, are 0-{}",
+                               highest, last_layer));
 }
 
 }  // namespace

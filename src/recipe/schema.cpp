@@ -108,8 +108,9 @@ void add_megatron(Table& table, DataSettings& data) {
 void add_train(Table& table, TrainSettings& train) {
   table.enter("train");
   table.add("steps", train.steps, whole(1), "Optimizer steps.");
-  table.add("epochs", train.epochs, optional(real(kPositive)),
-            "Passes over the data, in place of `steps`.");
+  table.add(
+      "epochs", train.epochs, optional(real(kPositive)),
+      "Passes over the data, or over the order of `data.megatron.samples`, in place of `steps`.");
   table.add("global_batch", train.global_batch, whole(1), "Rows in a step, over all ranks.");
   table.add("micro_batch", train.micro_batch, whole(1), "Rows in one forward pass.");
   table.add("batch_ramp", train.batch_ramp, optional(batch_ramp()),
@@ -197,13 +198,13 @@ void add_losses(Table& table, MoeSettings& moe, MtpSettings& mtp) {
 }
 
 void add_parallel(Table& table, ParallelSettings& parallel) {
-  const Condition pipelined{"parallel.pipeline or parallel.chunks is above 1",
-                            parallel.pipeline > 1 || parallel.chunks > 1, Severity::note};
+  const Condition pipelined{"parallel.pipeline is above 1", parallel.pipeline > 1, Severity::note};
   table.enter("parallel");
   table.add("tensor", parallel.tensor, parallel_degree(),
             "Tensor parallelism, with sequence parallelism.");
   table.add("pipeline", parallel.pipeline, parallel_degree(), "Pipeline stages.");
-  table.add("chunks", parallel.chunks, parallel_degree(), "Interleaved runs of layers in a stage.");
+  table.add("chunks", parallel.chunks, parallel_degree(), "Interleaved runs of layers in a stage.",
+            pipelined);
   table.add("context", parallel.context, parallel_degree(),
             "Ranks that share a sequence. Data parallelism takes what tensor × pipeline × context "
             "leaves.");
@@ -219,7 +220,7 @@ void add_parallel(Table& table, ParallelSettings& parallel) {
   table.add("overlap_p2p", parallel.overlap_p2p, flag(),
             "Overlaps transfers between stages with computation.", pipelined);
   table.add("overlap_b_f", parallel.overlap_b_f, flag(),
-            "Pairs a forward with a backward pass, to hide the experts' all-to-all.", pipelined);
+            "Pairs a forward with a backward pass, to hide the experts' all-to-all.");
   table.add(
       "context_method", parallel.context_method, choice<ContextMethod>({"colossal", "ulysses"}),
       "`colossal` splits the sequence and gathers keys and values; `ulysses` exchanges heads.",
@@ -227,7 +228,8 @@ void add_parallel(Table& table, ParallelSettings& parallel) {
   table.add(
       "accumulation", parallel.accumulation, choice<Accumulation>({"sharded", "whole"}),
       "Reduces sharded gradients after every micro-batch, or keeps them whole until the last.",
-      {{"parallel.shard is other than 1", parallel.shard != 1, Severity::note}});
+      {{"parallel.shard, parallel.context or parallel.tensor is other than 1",
+        parallel.shard != 1 || parallel.context > 1 || parallel.tensor > 1, Severity::note}});
   table.add("timeout_seconds", parallel.timeout_seconds,
             whole(1, std::numeric_limits<int32_t>::max()), "How long a rank waits for another.");
 }

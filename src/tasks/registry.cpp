@@ -1,6 +1,7 @@
 #include "tasks/registry.h"
 
 #include "base/error.h"
+#include "engine/output.h"
 #include "engine/profiler.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
@@ -10,8 +11,9 @@
 namespace lockstep {
 namespace {
 
-void check_data_is_named(const Recipe& recipe, Purpose purpose, Findings& findings) {
-  if (purpose == Purpose::training && recipe.data.train.empty()) {
+void check_paths(const Recipe& recipe, Findings& findings) {
+  check_output(recipe, findings);
+  if (recipe.data.train.empty()) {
     findings.error("no-data", recipe.origin("data.train"),
                    "there is nothing to train on; name a file, as in data.train=plays.txt");
   }
@@ -49,7 +51,7 @@ std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findi
 std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
                                    Findings& findings) {
   const bool is_unreadable = findings.has_errors();
-  check_data_is_named(recipe, purpose, findings);
+  if (purpose == Purpose::training) check_paths(recipe, findings);
   std::unique_ptr<Task> task;
   try {
     task = plan_task(recipe, ranks, findings);

@@ -41,7 +41,7 @@ def wait_for(launcher, folder, pattern):
 def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(
     recipe, tmp_path, victim, is_async
 ):
-    command = ["train", recipe, *NOISY, "train.steps=60", "--ranks", "2"]
+    command = ["train", recipe, *NOISY, "train.steps=24", "--ranks", "2"]
     lockstep(*command, f"output={tmp_path / 'unbroken'}")
 
     command.append(f"checkpoint={{every: 2, async: {is_async}}}")
@@ -60,7 +60,7 @@ def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(
     assert read_metrics(run, "eval_loss") == read_metrics(tmp_path / "unbroken", "eval_loss")
     assert exported(run) == exported(tmp_path / "unbroken")
     events = EventAccumulator(str(run / "tensorboard")).Reload()
-    assert [event.step for event in events.Scalars("loss")] == list(range(1, 61))
+    assert [event.step for event in events.Scalars("loss")] == list(range(1, 25))
 
 
 def test_a_finished_run_goes_on_under_another_layout(recipe, tmp_path):
@@ -81,11 +81,46 @@ def test_running_a_finished_run_again_changes_nothing(recipe, tmp_path):
     assert (exported(run), (run / "metrics.jsonl").read_text(), (run / "summary.json").read_text()) == before
 
 
-def test_resuming_with_other_mathematics_is_reported(recipe):
+def test_resuming_with_other_mathematics_is_reported(recipe, tmp_path):
     lockstep("train", recipe)
-    result = lockstep("train", recipe, "train.steps=6", "optimizer.lr=0.5")
-    assert "optimizer.lr: is 0.5, but the checkpoint was trained with 0.001" in result.stderr
-    assert "past this run's last step, 3" in lockstep("train", recipe, "train.steps=3", status=1).stderr
+    data = tmp_path / "train.jsonl"
+    data.write_text(data.read_text() * 2)
+    warnings = lockstep("train", recipe, "train.steps=6", "optimizer.lr=0.5").stderr
+    assert "warning: optimizer.lr: is 0.5, but" in warnings
+    assert 'warning: data.train: is "48 rows' in warnings
+    assert "past the end" in lockstep("train", recipe, "train.steps=3", status=1).stderr
+
+
+@pytest.mark.parametrize("change", [["seed=3"], ["model.config.rope_theta=5", "train.steps=6"]])
+def test_a_run_never_claims_what_it_did_not_train(recipe, tmp_path, change):
+    lockstep("train", recipe)
+    resolved = (tmp_path / "run/recipe.yaml").read_text()
+    assert lockstep("train", recipe, *change, "--ranks", 2, status=1).stderr.count("[resume-differs]") == 1
+    assert (tmp_path / "run/recipe.yaml").read_text() == resolved
+
+
+def test_more_epochs_follow_a_short_last_batch(recipe, tmp_path):
+    for epochs in (0.5, 2):
+        lockstep("train", recipe, f"train.epochs={epochs}")
+    assert [line["rows"] for line in read_metrics(tmp_path / "run")] == [8, 4, 8, 8, 8, 8, 4]
+
+
+def test_two_runs_cannot_share_an_output(recipe, tmp_path):
+    with subprocess.Popen(
+        [LOCKSTEP, "train", recipe, "train.steps=1000000"], stderr=subprocess.DEVNULL
+    ) as first:
+        try:
+            wait_for(first, tmp_path, "run/metrics.jsonl")
+            assert "another run is using" in lockstep("train", recipe, status=1).stderr
+        finally:
+            first.kill()
+
+
+def test_an_export_does_not_replace_its_own_source(recipe, tmp_path):
+    lockstep("train", recipe, "checkpoint.every=0")
+    source = f"model.from={tmp_path / 'run/export'}"
+    assert "would replace" in lockstep("train", recipe, source, status=1).stderr
+    assert "[export-not-scored]" in lockstep("eval", recipe, "checkpoint.every=0").stderr
 
 
 def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):

@@ -213,6 +213,9 @@ TEST(MindFormers, PatternsSelectModules) {
 
   const Translated nothing = select("{attention: [0]}");
   EXPECT_EQ(nothing["train.recompute_modules"], Json::object());
+  const auto whole =
+      translated({"recompute={mode: full, full_recompute_layer: [0]}", "train.recompute=full"});
+  EXPECT_EQ(whole["train.recompute_layers"], nullptr);
   EXPECT_THAT(nothing.findings, ElementsAre(HasSubstr("matches no module")));
   EXPECT_THAT(select("{mlp.router: [0]}").findings, ElementsAre(HasSubstr("recomputed alone")));
   EXPECT_THAT(select("{'mlp(': [0]}").findings, ElementsAre(HasSubstr("not a regular expression")));

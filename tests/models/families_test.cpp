@@ -73,6 +73,8 @@ TEST_F(Families, AFeatureThatIsNotImplementedIsAnError) {
 }
 
 TEST_F(Families, AnOverrideCannotBeIgnored) {
+  EXPECT_THAT(problems_of({"model.config.dtype=bfloat16"}),
+              ElementsAre(HasSubstr("has no effect")));
   EXPECT_THAT(problems_of({"model.config.hiden_size=8"}),
               ElementsAre(AllOf(HasSubstr("error"), HasSubstr("did you mean 'hidden_size'"))));
   EXPECT_THAT(problems_of({"model.config.rope_theta=9"}),

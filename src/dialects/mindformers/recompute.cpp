@@ -206,6 +206,11 @@ void translate_recompute(Translation& translation) {
   }
 
   const auto kind = translation.effective("train.recompute", text());
+  // The native `full` means every layer, not just those that the file lists.
+  if (kind == "full" && translation.is_superseded("train.recompute")) {
+    translation.unset("train.recompute_layers");
+    translation.unset(kNative);
+  }
   if (kind == "none") return;
   const std::string needed = kind == "full" ? "recompute.full_recompute_layer" : key;
   if (translation.find(needed) == nullptr && !translation.is_superseded("train.recompute")) {

@@ -148,10 +148,19 @@ void ConfigReader::pass_over(std::initializer_list<std::string_view> keys) {
   for (const std::string_view key : keys) asked_.emplace(key);
 }
 
+void ConfigReader::mark_idle(std::string_view key, std::string reason) {
+  asked_.emplace(key);
+  idle_reasons_[std::string(key)] = std::move(reason);
+}
+
 void ConfigReader::report_unread(const Node* written, std::string_view family) const {
   const auto written_entry = [&](const std::string& key) {
     return written != nullptr ? written->find(key) : nullptr;
   };
+  for (const auto& [key, reason] : idle_reasons_) {
+    if (written_entry(key) == nullptr || !has(key)) continue;
+    findings_.warning("no-effect", origin_of(key), "has no effect: " + reason);
+  }
   std::vector<std::string> unread;
   for (const Node& entry : map_.children) {
     if (asked_.contains(entry.key) || entry.kind == Node::Kind::null) continue;

@@ -50,6 +50,8 @@ class ConfigReader {
   void expect(std::string_view key, const Json& only, std::string_view advice = {});
   /// Marks keys that describe the model without changing how it trains.
   void pass_over(std::initializer_list<std::string_view> keys);
+  /// Marks a key that does nothing here, which is reported if the recipe sets it.
+  void mark_idle(std::string_view key, std::string reason);
   void refuse(std::string_view key, std::string message);
 
   /// Reports the keys that nobody asked for. One that is in `written`, the recipe's own part of
@@ -66,6 +68,7 @@ class ConfigReader {
   const Node& map_;
   Findings& findings_;
   std::set<std::string, std::less<>> asked_;
+  std::map<std::string, std::string> idle_reasons_;
   std::map<std::string, std::unique_ptr<ConfigReader>, std::less<>> children_;
 };
 

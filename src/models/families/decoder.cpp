@@ -25,9 +25,8 @@ std::optional<int64_t> read_padding_token(ConfigReader& config, int64_t vocabula
 }  // namespace
 
 ModelConfig read_decoder(ConfigReader& config, const DecoderDefaults& defaults) {
-  config.pass_over({"_name_or_path", "architectures", "auto_map", "bos_token_id", "dtype",
-                    "eos_token_id", "pretraining_tp", "torch_dtype", "transformers_version",
-                    "use_cache"});
+  config.pass_over({"_name_or_path", "architectures", "auto_map", "bos_token_id", "eos_token_id",
+                    "pretraining_tp", "transformers_version", "use_cache"});
   config.choice("hidden_act", {"silu", "swish"});
   ModelConfig model{.vocabulary = config.size("vocab_size"),
                     .width = config.size("hidden_size"),
@@ -79,7 +78,7 @@ MoeConfig read_experts(ConfigReader& config, std::initializer_list<std::string_v
   config.expect(
       "output_router_logits", false,
       "it would add transformers' balance loss; set it to false, and use moe.balance_loss");
-  config.pass_over({"router_aux_loss_coef"});
+  config.mark_idle("router_aux_loss_coef", "the balance loss is set by moe.balance_loss");
   const MoeConfig moe{.experts = config.size(config.spelling(count_keys), default_experts),
                       .choice = {.top_k = config.size("num_experts_per_tok", default_top_k)}};
   if (moe.choice.top_k > moe.experts) {

@@ -17,8 +17,9 @@ constexpr DecoderDefaults kDefaults{.max_positions = 4096};
 LatentAttentionConfig read_latent_attention(ConfigReader& config, ModelConfig& model,
                                             Json& exported) {
   config.expect("attention_bias", false);
-  // transformers derives these two, and writes them back.
-  config.pass_over({"head_dim", "qk_head_dim", "num_key_value_heads"});
+  for (const char* key : {"head_dim", "qk_head_dim", "num_key_value_heads"}) {
+    config.mark_idle(key, "in latent attention it follows from the other sizes");
+  }
   LatentAttentionConfig attention{.heads = config.size("num_attention_heads"),
                                   .query_rank = config.size_or_none("q_lora_rank", 1536),
                                   .kv_rank = config.size("kv_lora_rank", 512),
@@ -132,6 +133,10 @@ ModelConfig read_deepseek_v4_mla(ConfigReader& config, Json& exported) {
   fill_layers(config, model, {attention, moe}, 0);
 
   const int64_t hash_layers = config.count("num_hash_layers", 0);
+  if (hash_layers > std::ssize(model.layers)) {
+    config.mark_idle("num_hash_layers",
+                     fmt::format("beyond {}, since those are all the layers", model.layers.size()));
+  }
   for (int64_t layer = 0; layer < std::min(hash_layers, std::ssize(model.layers)); ++layer) {
     auto* sparse = std::get_if<MoeConfig>(&model.layers[layer].feed_forward);
     if (sparse != nullptr) sparse->selection = Selection::token_table;

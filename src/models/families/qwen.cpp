@@ -12,9 +12,12 @@ constexpr DecoderDefaults kDefaults{.max_positions = 32'768};
 constexpr double kDefaultTheta = 10'000;
 
 std::optional<int64_t> read_window(ConfigReader& config) {
-  config.pass_over({"sliding_window", "max_window_layers"});
-  if (!config.flag("use_sliding_window", false)) return std::nullopt;
-  return config.size_or_none("sliding_window", 4096);
+  config.pass_over({"max_window_layers"});
+  if (config.flag("use_sliding_window", false)) return config.size_or_none("sliding_window", 4096);
+  for (const char* key : {"sliding_window", "max_window_layers"}) {
+    config.mark_idle(key, "use_sliding_window is false");
+  }
+  return std::nullopt;
 }
 
 /// For each layer: from `layer_types`, or else on the layers from `max_window_layers` on.
@@ -80,6 +83,7 @@ ModelConfig read_qwen3_moe(ConfigReader& config, Json& exported) {
   ModelConfig model = read_decoder(config, kDefaults);
   GroupedAttentionConfig attention = with_qwen3_norms(config, read_heads(config, model, exported));
   attention.window = read_window(config);
+  config.mark_idle("max_window_layers", "in this family a window applies to every layer");
   model.rope = read_full_rope(config, model, attention, kDefaultTheta);
 
   const MlpConfig mlp{config.size("intermediate_size", 6144)};

@@ -34,12 +34,17 @@ const Family* find_family(const Recipe& recipe, const Node& config, Findings& fi
   return nullptr;
 }
 
-/// Fresh weights are fp32 whatever the config's own weights were.
-void describe_fresh_weights(ConfigReader& reader, Json& exported) {
-  reader.pass_over({"quantization_config"});
-  exported.erase("quantization_config");
-  exported.erase("torch_dtype");
-  exported["dtype"] = "float32";
+/// Weights go out in the dtype that they came in, and fresh ones in fp32.
+void describe_dtype(ConfigReader& reader, const ModelSource& source, Json& exported) {
+  const bool is_fresh = source.kind == ModelSource::Kind::fresh;
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    reader.mark_idle(key,
+                     "`precision` says how to compute, and the export keeps the source's dtype");
+    exported.erase(key);
+    const Node* stored = source.config.find(key);
+    if (stored != nullptr && !is_fresh) exported[key] = to_json(*stored);
+  }
+  if (is_fresh) exported["dtype"] = "float32";
 }
 
 ModelDescription describe(const Family& family, const Node& config, const Recipe& recipe,
@@ -51,10 +56,10 @@ ModelDescription describe(const Family& family, const Node& config, const Recipe
   model.config = family.read(reader, exported);
   model.names = decoder_names(model.config, family.expert_names);
 
-  if (source.kind == ModelSource::Kind::fresh) {
-    describe_fresh_weights(reader, exported);
-  } else if (reader.has("quantization_config")) {
-    reader.pass_over({"quantization_config"});
+  describe_dtype(reader, source, exported);
+  reader.mark_idle("quantization_config", "weights are never quantised");
+  exported.erase("quantization_config");
+  if (reader.has("quantization_config") && source.kind != ModelSource::Kind::fresh) {
     reader.refuse("quantization_config",
                   "quantised weights are not implemented; start from the model's bf16 release");
   }

@@ -45,42 +45,37 @@ bool has_module(const ModelConfig& model, Module module) {
   }
 }
 
-void check_idle_settings(const Recipe& recipe, const LanguageModel& model, Findings& findings) {
+void check_idle_settings(const Recipe& recipe, const ModelConfig& model, Findings& findings) {
   const auto idle_if = [&](bool is_idle, std::string_view key, std::string_view reason) {
     if (is_idle)
       findings.warning("no-effect", recipe.origin(key), fmt::format("has no effect: {}", reason));
   };
-  const bool is_dense = !has_experts(model.config());
-  const Declarations& declared = model.declarations();
+  const bool is_dense = !has_experts(model);
   idle_if(is_dense && recipe.moe.balance_loss > 0, "moe.balance_loss", "the model has no experts");
   idle_if(is_dense && recipe.moe.force_balance, "moe.force_balance", "the model has no experts");
-  idle_if(declared.balance_rules.empty() && recipe.moe.bias_update_rate > 0, "moe.bias_update_rate",
-          "no router of this model has a bias");
-  idle_if(declared.clip_rules.empty() && recipe.optimizer.qk_clip, "optimizer.qk_clip",
-          "this model normalises its queries and keys, which undoes any scaling of their weights");
-  idle_if(!model.config().mtp_layer && recipe.mtp.loss_weight != MtpSettings{}.loss_weight,
+  idle_if(!model.mtp_layer && recipe.mtp.loss_weight != MtpSettings{}.loss_weight,
           "mtp.loss_weight", "the model has no multi-token prediction layer");
   idle_if(recipe.parallel.overlap_b_f && recipe.parallel.expert == 1, "parallel.overlap_b_f",
           "passes are paired, but without expert parallelism there is no all-to-all to hide");
   if (!recipe.train.recompute_modules) return;
   for (const auto& [module, layers] : *recipe.train.recompute_modules) {
-    idle_if(!has_module(model.config(), module), "train.recompute_modules",
+    idle_if(!has_module(model, module), "train.recompute_modules",
             fmt::format("the model has no {}", name_of(module)));
   }
 }
 
 }  // namespace
 
-void check_lm(const Recipe& recipe, const LanguageModel& model, Findings& findings) {
+void check_lm(const Recipe& recipe, const ModelConfig& model, Findings& findings) {
   check_token_split(recipe, findings);
-  check_ulysses(recipe, model.config(), findings);
+  check_ulysses(recipe, model, findings);
   check_idle_settings(recipe, model, findings);
-  if (recipe.data.seq_length > model.config().max_positions) {
+  if (recipe.data.seq_length > model.max_positions) {
     findings.warning(
         "past-max-positions", recipe.origin("data.seq_length"),
         fmt::format("rows of {} tokens are longer than the model's {} positions; shorten "
                     "them, or raise model.config.max_position_embeddings",
-                    recipe.data.seq_length, model.config().max_positions));
+                    recipe.data.seq_length, model.max_positions));
   }
 }
 

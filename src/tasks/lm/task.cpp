@@ -46,7 +46,7 @@ class LmTask final : public Task {
         model_(std::move(description.config), recipe),
         plan_(make_plan(recipe, ranks, model_.declarations(), findings)),
         terms_(lm_terms(recipe, model_.config())) {
-    check_lm(recipe, model_, findings);
+    check_lm(recipe, model_.config(), findings);
   }
 
   const Plan& plan() const override { return plan_; }

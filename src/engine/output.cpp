@@ -1,0 +1,40 @@
+#include "engine/output.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+
+#include <cerrno>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace lockstep {
+
+void check_output(const Recipe& recipe, Findings& findings) {
+  std::error_code either_is_absent;
+  if (!recipe.model.from ||
+      !equivalent(Path(*recipe.model.from), export_folder(recipe), either_is_absent))
+    return;
+  findings.error(
+      "output-replaces-input", recipe.origin("model.from"),
+      fmt::format("this run's export would replace {}; choose another output", *recipe.model.from));
+}
+
+Descriptor claim_output(const Recipe& recipe, Findings& findings) {
+  constexpr mode_t kPermissions = 0666;
+  const Path file = recipe.output / ".lock";
+  Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPermissions));
+  if (lock.number() >= 0 && flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
+  if (errno == EWOULDBLOCK) {
+    throw Error("another run is using {}; wait for it, or choose another output",
+                recipe.output.string());
+  }
+  const std::string cause = std::generic_category().message(errno);
+  findings.warning("output-unlocked", recipe.origin("output"),
+                   fmt::format("cannot lock {} ({}), so nothing stops a second run from using it",
+                               file.string(), cause));
+  return lock;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/files.h"
+#include "base/finding.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+inline Path checkpoints_folder(const Recipe& recipe) { return recipe.output / "checkpoints"; }
+inline Path export_folder(const Recipe& recipe) { return recipe.output / "export"; }
+
+/// Refuses a run whose export would replace the model that it starts from.
+void check_output(const Recipe& recipe, Findings& findings);
+
+/// Keeps other runs out of an existing output folder until the result is closed, or this process
+/// ends. Throws if another run has it, and warns if the file system has no locks.
+Descriptor claim_output(const Recipe& recipe, Findings& findings);
+
+}  // namespace lockstep

@@ -39,6 +39,19 @@ collect_given() {
   done
 }
 
+# The build compiles most sources in batches. clang-tidy has a fixed cost of seconds for each unit
+# that it reads, so it gets the same batches.
+# shellcheck disable=SC2317,SC2329  # `tidy` calls it.
+units_of() {
+  local file batch batches=()
+  while IFS= read -r batch; do
+    batches+=("$batch")
+  done < <(sed -n 's|^ *"file": "\(.*/Unity/.*\)",\?$|\1|p' build/compile_commands.json)
+  for file in "$@"; do
+    grep -lF "/$file\"" /dev/null "${batches[@]}" || echo "$file"
+  done
+}
+
 # shellcheck disable=SC2317,SC2329  # `check` calls it.
 tidy() {
   # clang-tidy reads the precompiled headers, which saves it about ten seconds a file.
@@ -47,7 +60,7 @@ tidy() {
     cat build/lint.log
     return 1
   }
-  printf '%s\0' "$@" | xargs -0 -n 1 -P "$jobs" clang-tidy -p build --quiet
+  units_of "$@" | sort -u | xargs -d '\n' -n 1 -P "$jobs" clang-tidy -p build --quiet
 }
 
 # check NAME FILE_COUNT COMMAND…

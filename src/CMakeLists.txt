@@ -16,6 +16,10 @@ set_source_files_properties(comm/backends.cpp PROPERTIES
 
 lockstep_module(ops torch USES plan LINKS hwy::hwy)
 
+# Highway includes each kernel file again for every instruction set, so they compile alone.
+file(GLOB kernels CONFIGURE_DEPENDS ops/cpu/*.cpp)
+set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 lockstep_module(parallel torch USES comm ops)
 
 lockstep_module(data torch USES formats)

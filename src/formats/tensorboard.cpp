@@ -25,7 +25,7 @@ constexpr int kValueNumber = 2;
 enum class Wire : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
 
 template <typename Number>
-std::string bytes_of(Number number) {
+std::string little_endian(Number number) {
   const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
   return {bytes.begin(), bytes.end()};
 }
@@ -62,10 +62,11 @@ double seconds_since_epoch() {
 
 /// One framed event that has `content` as its only other field.
 std::string record(int64_t step, const std::string& content) {
-  const std::string event = field(kEventWallTime, Wire::fixed64, bytes_of(seconds_since_epoch())) +
-                            field(kEventStep, Wire::varint, varint(step)) + content;
-  const std::string length = bytes_of<uint64_t>(event.size());
-  return length + bytes_of(masked_crc(length)) + event + bytes_of(masked_crc(event));
+  const std::string event =
+      field(kEventWallTime, Wire::fixed64, little_endian(seconds_since_epoch())) +
+      field(kEventStep, Wire::varint, varint(step)) + content;
+  const std::string length = little_endian<uint64_t>(event.size());
+  return length + little_endian(masked_crc(length)) + event + little_endian(masked_crc(event));
 }
 
 }  // namespace
@@ -80,7 +81,7 @@ EventFile::EventFile(const Path& folder)
 void EventFile::add_scalar(std::string_view tag, int64_t step, double value) {
   const std::string scalar =
       field(kValueTag, Wire::delimited, tag) +
-      field(kValueNumber, Wire::fixed32, bytes_of(static_cast<float>(value)));
+      field(kValueNumber, Wire::fixed32, little_endian(static_cast<float>(value)));
   const std::string summary = field(kSummaryValue, Wire::delimited, scalar);
   file_.write(record(step, field(kEventSummary, Wire::delimited, summary)));
 }

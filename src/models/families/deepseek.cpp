@@ -11,7 +11,7 @@
 namespace lockstep {
 namespace {
 
-constexpr DecoderDefaults kDefaults{.max_positions = 4096};
+constexpr DecoderDefaults kDeepseekDefaults{.max_positions = 4096};
 
 /// Also sets the model's RoPE.
 LatentAttentionConfig read_latent_attention(ConfigReader& config, ModelConfig& model,
@@ -108,7 +108,7 @@ std::optional<HyperConfig> read_hyper_connections(ConfigReader& config, double n
 }  // namespace
 
 ModelConfig read_deepseek_v3(ConfigReader& config, Json& exported) {
-  ModelConfig model = read_decoder(config, kDefaults);
+  ModelConfig model = read_decoder(config, kDeepseekDefaults);
   config.expect("scoring_func", "sigmoid");
   const LatentAttentionConfig attention = read_latent_attention(config, model, exported);
   fill_layers(config, model, {attention, read_moe(config, 8)}, 3);
@@ -116,7 +116,7 @@ ModelConfig read_deepseek_v3(ConfigReader& config, Json& exported) {
 }
 
 ModelConfig read_deepseek_v4_mla(ConfigReader& config, Json& exported) {
-  ModelConfig model = read_decoder(config, kDefaults);
+  ModelConfig model = read_decoder(config, kDeepseekDefaults);
   model.hidden_dropout = config.rate("hidden_dropout");
   model.hyper = read_hyper_connections(config, model.norm_eps);
   if (config.has("swiglu_limit")) model.swiglu_limit = config.positive("swiglu_limit");

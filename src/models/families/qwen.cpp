@@ -8,8 +8,8 @@
 namespace lockstep {
 namespace {
 
-constexpr DecoderDefaults kDefaults{.max_positions = 32'768};
-constexpr double kDefaultTheta = 10'000;
+constexpr DecoderDefaults kQwenDefaults{.max_positions = 32'768};
+constexpr double kQwenTheta = 10'000;
 
 std::optional<int64_t> read_window(ConfigReader& config) {
   config.pass_over({"max_window_layers"});
@@ -48,7 +48,7 @@ std::vector<std::optional<int64_t>> read_layer_windows(ConfigReader& config, siz
 
 ModelConfig with_dense_layers(ConfigReader& config, ModelConfig model,
                               GroupedAttentionConfig attention) {
-  model.rope = read_full_rope(config, model, attention, kDefaultTheta);
+  model.rope = read_full_rope(config, model, attention, kQwenTheta);
   const MlpConfig mlp{config.size("intermediate_size")};
   const auto windows = read_layer_windows(config, model.layers.size());
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
@@ -67,24 +67,24 @@ GroupedAttentionConfig with_qwen3_norms(ConfigReader& config, GroupedAttentionCo
 }  // namespace
 
 ModelConfig read_qwen2(ConfigReader& config, Json& exported) {
-  const ModelConfig model = read_decoder(config, kDefaults);
+  const ModelConfig model = read_decoder(config, kQwenDefaults);
   GroupedAttentionConfig attention = read_heads(config, model, exported);
   attention.has_qkv_bias = true;
   return with_dense_layers(config, model, attention);
 }
 
 ModelConfig read_qwen3(ConfigReader& config, Json& exported) {
-  const ModelConfig model = read_decoder(config, kDefaults);
+  const ModelConfig model = read_decoder(config, kQwenDefaults);
   const GroupedAttentionConfig heads = read_heads(config, model, exported, 128);
   return with_dense_layers(config, model, with_qwen3_norms(config, heads));
 }
 
 ModelConfig read_qwen3_moe(ConfigReader& config, Json& exported) {
-  ModelConfig model = read_decoder(config, kDefaults);
+  ModelConfig model = read_decoder(config, kQwenDefaults);
   GroupedAttentionConfig attention = with_qwen3_norms(config, read_heads(config, model, exported));
   attention.window = read_window(config);
   config.mark_idle("max_window_layers", "in this family a window applies to every layer");
-  model.rope = read_full_rope(config, model, attention, kDefaultTheta);
+  model.rope = read_full_rope(config, model, attention, kQwenTheta);
 
   const MlpConfig mlp{config.size("intermediate_size", 6144)};
   MoeConfig moe = read_experts(config, {"num_experts", "num_local_experts"}, 128, 8);

@@ -17,15 +17,15 @@ namespace {
 /// The manifest's table, on rank 0. It learns the slots of other stages from its counterparts.
 std::vector<SavedParam> describe_params(const CheckpointContext& context,
                                         const std::vector<StateTensor>& state) {
-  using Slots = std::map<ParamId, std::vector<std::string>>;
-  Slots own;
+  using SlotsOfParams = std::map<ParamId, std::vector<std::string>>;
+  SlotsOfParams own;
   for (const StateTensor& tensor : state) own[tensor.shard->id].push_back(tensor.slot);
   const std::vector<std::string> stages =
       gather_texts(context.groups, Axis::pipeline, Json(own).dump(), "checkpoint slots");
   if (context.groups.rank() != 0) return {};
 
-  Slots all;
-  for (const std::string& stage : stages) all.merge(Json::parse(stage).get<Slots>());
+  SlotsOfParams all;
+  for (const std::string& stage : stages) all.merge(Json::parse(stage).get<SlotsOfParams>());
   std::vector<SavedParam> params = saved_boxes(context.plan);
   for (ParamId id = 0; id < std::ssize(params); ++id) {
     params[id].source_dtype = context.model.dtype(context.plan.param(id));

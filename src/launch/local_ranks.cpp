@@ -50,7 +50,16 @@ Variables thread_variables(int ranks) {
   return variables;
 }
 
+/// With more ranks than cores, a woken receiver would preempt its sender while that holds a
+/// connection's lock, and Gloo's thread would spin on the lock. Children inherit the policy.
+void avoid_preemption_on_wakeup() {
+  const sched_param no_priority{};
+  // A refusal costs only speed.
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &no_priority);
+}
+
 std::vector<Process> start_ranks(int ranks, std::vector<std::string> arguments) {
+  if (ranks > usable_cores()) avoid_preemption_on_wakeup();
   arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe"));
   const Descriptor store = listen_on_loopback();
   std::vector<Process> processes;

@@ -22,8 +22,9 @@ def parse_options() -> argparse.Namespace:
         "--peers",
         nargs="*",
         choices=PEERS,
+        default=["stock", "tuned"],
         help="stock: transformers with SDPA and AdamW; tuned: with fused AdamW and malloc settings; "
-        "compiled: tuned, with torch.compile (default: all three for dense, the first two for moe)",
+        "compiled: tuned, with torch.compile (default: stock and tuned)",
     )
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contestant (default: 3)")
     parser.add_argument(
@@ -65,9 +66,8 @@ def main() -> int:
     for name in options.workloads:
         workload = WORKLOADS[name]
         print(f"bench: {name}", file=sys.stderr)
-        peers = workload.peers if options.peers is None else options.peers
         try:
-            reports[name] = measure(workload, list(peers), options.rounds)
+            reports[name] = measure(workload, options.peers, options.rounds)
         except BenchError as error:
             print(f"bench: {error}", file=sys.stderr)
             return 1

@@ -19,7 +19,7 @@ def main() -> None:
     shape = (int(sys.argv[2]), int(sys.argv[3]))
     config = transformers.AutoConfig.for_model(**json.load(sys.stdin))
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)  # type: ignore[no-untyped-call]
+    model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
     model.save_pretrained(files.model)
     rows = torch.randint(config.vocab_size, shape).tolist()
     files.rows.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))

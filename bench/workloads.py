@@ -16,7 +16,6 @@ CLIP_NORM = 1.0
 class Workload:
     config: dict[str, object]  # A Hugging Face config; the weights are random.
     timed_steps: int
-    peers: tuple[str, ...]
     least_speedup: dict[str, float]  # By peer: Lockstep's tokens/s over the peer's.
     most_rss: dict[str, float]  # By peer: Lockstep's peak RSS over the peer's.
     seq_length: int = 512
@@ -54,7 +53,6 @@ WORKLOADS = {
             "tie_word_embeddings": True,
         },
         timed_steps=4,
-        peers=("stock", "tuned", "compiled"),
         least_speedup={"stock": 1.25, "tuned": 1.0},
         most_rss={"stock": 0.85},
     ),
@@ -82,7 +80,6 @@ WORKLOADS = {
             "num_mtp_layers": 0,
         },
         timed_steps=16,
-        peers=("stock", "tuned"),
         least_speedup={"stock": 1.4},
         most_rss={},
     ),

@@ -63,7 +63,7 @@ Bucket::Bucket(const Plan& plan, const Groups& groups, std::vector<Member> membe
 
 at::Tensor Bucket::as_weight(const at::Tensor& flat, const Member& member) const {
   const Holding& holding = member.shard->holding;
-  const at::Tensor elements = flat.view({-1}).narrow(0, 0, holding.rows * holding.columns);
+  at::Tensor elements = flat.view({-1}).narrow(0, 0, holding.rows * holding.columns);
   if (plan_.param(member.shard->id).is_vector()) return elements;
   return elements.view({holding.rows, holding.columns});
 }

@@ -98,7 +98,7 @@ void check_order(const std::vector<Range>& ranges, const Origin& origin, Finding
 }
 
 std::vector<Range> checked_ranges(const Recipe& recipe, int64_t layers, Findings& findings) {
-  const std::vector<Range> ranges = written_ranges(recipe, findings);
+  std::vector<Range> ranges = written_ranges(recipe, findings);
   const Origin origin = recipe.origin("parallel.stages");
   if (ranges.empty() || !check_coverage(ranges, layers, origin, findings)) return {};
   check_order(ranges, origin, findings);

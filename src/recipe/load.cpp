@@ -33,7 +33,7 @@ Node laid_over(Node base, const Node& document) {
 std::optional<Path> parent_of(Node extends, const std::vector<Path>& chain, Findings& findings) {
   expand_variables(extends, findings);
   if (extends.kind == Node::Kind::null) return std::nullopt;
-  const Path parent = chain.back().parent_path() / text("the path of one recipe").read(extends);
+  Path parent = chain.back().parent_path() / text("the path of one recipe").read(extends);
   const auto is_parent = [&](const Path& file) {
     std::error_code missing;
     return std::filesystem::equivalent(file, parent, missing);

@@ -24,7 +24,7 @@ std::optional<Number> parse_whole_text(std::string_view text) {
 std::optional<Json> number_from(std::string_view text) {
   const bool negative = text.starts_with('-');
   if (negative || text.starts_with('+')) text.remove_prefix(1);
-  if (text.empty() || !(is_digit(text.front()) || text.front() == '.')) return std::nullopt;
+  if (text.empty() || (!is_digit(text.front()) && text.front() != '.')) return std::nullopt;
 
   std::string digits(text);
   std::erase(digits, '_');

@@ -44,8 +44,8 @@ std::string mismatch(const Node& node, std::string_view description) {
 
 std::string describe(const Interval& interval) {
   if (interval.least == kAnyNumber.least) return "a number";
-  const std::string lower = fmt::format("a number {} {}", interval.includes_least ? "≥" : ">",  //
-                                        interval.least);
+  std::string lower = fmt::format("a number {} {}", interval.includes_least ? "≥" : ">",  //
+                                  interval.least);
   if (interval.most == kAnyNumber.most) return lower;
   return fmt::format("{} and {} {}", lower, interval.includes_most ? "≤" : "<", interval.most);
 }

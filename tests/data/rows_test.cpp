@@ -89,7 +89,7 @@ TEST_F(RowsTest, PackingKeepsFileOrderAndSeparatesSamples) {
 }
 
 TEST_F(RowsTest, ShuffledPackingIsTightAndLosesNothing) {
-  std::mt19937 generator(1);
+  std::mt19937 generator(1);  // NOLINT(bugprone-random-generator-seed): repeatable on purpose
   std::vector<Ids> examples(500);
   Ids targets;
   int64_t next = 0;

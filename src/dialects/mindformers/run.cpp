@@ -23,7 +23,7 @@ void translate_batch_ramp(Translation& translation) {
 std::optional<std::string> read_path(Translation& translation, const std::string& key,
                                      std::string_view native) {
   const Node* path = translation.find(key);
-  if (path != nullptr && path->scalar == "") return std::nullopt;
+  if (path != nullptr && path->scalar == Json("")) return std::nullopt;
   return translation.read(key, text("a folder"), native);
 }
 

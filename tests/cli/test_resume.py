@@ -41,7 +41,7 @@ def wait_for(launcher, folder, pattern):
 def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(
     recipe, tmp_path, victim, is_async
 ):
-    command = ["train", recipe, *NOISY, "train.steps=24", "--ranks", "2"]
+    command = ["train", recipe, *NOISY, "train.steps=48", "--ranks", "2"]
     lockstep(*command, f"output={tmp_path / 'unbroken'}")
 
     command.append(f"checkpoint={{every: 2, async: {is_async}}}")
@@ -60,7 +60,7 @@ def test_a_rank_killed_during_a_save_is_named_and_the_same_command_finishes(
     assert read_metrics(run, "eval_loss") == read_metrics(tmp_path / "unbroken", "eval_loss")
     assert exported(run) == exported(tmp_path / "unbroken")
     events = EventAccumulator(str(run / "tensorboard")).Reload()
-    assert [event.step for event in events.Scalars("loss")] == list(range(1, 25))
+    assert [event.step for event in events.Scalars("loss")] == list(range(1, 49))
 
 
 def test_a_finished_run_goes_on_under_another_layout(recipe, tmp_path):

@@ -7,6 +7,10 @@
 namespace lockstep {
 namespace {
 
+bool is_error(const Finding& finding) { return finding.severity == Severity::error; }
+
+}  // namespace
+
 std::string_view name_of(Severity severity) {
   switch (severity) {
     case Severity::error: return "error";
@@ -15,10 +19,6 @@ std::string_view name_of(Severity severity) {
   }
   return "";
 }
-
-bool is_error(const Finding& finding) { return finding.severity == Severity::error; }
-
-}  // namespace
 
 std::string to_string(const Place& place) {
   return place.line > 0 ? fmt::format("{}:{}", place.file, place.line) : place.file;
@@ -54,9 +54,13 @@ void Findings::note(std::string code, Origin origin, std::string message) {
 
 bool Findings::has_errors() const { return std::ranges::any_of(findings_, is_error); }
 
+int64_t Findings::count(Severity severity) const {
+  return std::ranges::count(findings_, severity, &Finding::severity);
+}
+
 std::string Findings::describe_errors() const {
-  const auto count = std::ranges::count_if(findings_, is_error);
-  std::string text = fmt::format("found {} problem{}", count, count == 1 ? "" : "s");
+  const int64_t errors = count(Severity::error);
+  std::string text = fmt::format("found {} problem{}", errors, errors == 1 ? "" : "s");
   for (const Finding& finding : findings_) {
     if (is_error(finding)) text += "\n" + to_string(finding);
   }

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace lockstep {
@@ -36,6 +37,8 @@ struct Finding {
   std::string message;  ///< The values, the consequence and the fix.
 };
 
+std::string_view name_of(Severity severity);
+
 /// "file:line: error: key: message [code]"
 std::string to_string(const Finding& finding);
 
@@ -50,6 +53,7 @@ class Findings {
 
   const std::vector<Finding>& all() const { return findings_; }
   bool has_errors() const;
+  int64_t count(Severity severity) const;
 
   /// One line for each error.
   std::string describe_errors() const;

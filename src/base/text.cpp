@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 
 namespace lockstep {
@@ -43,5 +44,13 @@ bool matches_glob(const std::string& pattern, const std::string& name) {
 }
 
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
+
+std::string with_unit(double amount, std::string_view unit) {
+  constexpr std::array<std::string_view, 8> kPrefixes{"", "k", "M", "G", "T", "P", "E", "Z"};
+  size_t prefix = 0;
+  for (; amount >= 999.5 && prefix + 1 < kPrefixes.size(); ++prefix) amount /= 1000;
+  const int decimals = prefix == 0 || amount >= 99.95 ? 0 : (amount >= 9.995 ? 1 : 2);
+  return fmt::format("{:.{}f} {}{}", amount, decimals, kPrefixes.at(prefix), unit);
+}
 
 }  // namespace lockstep

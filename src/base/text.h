@@ -16,4 +16,7 @@ bool matches_glob(const std::string& pattern, const std::string& name);
 /// 1234567 as "1,234,567", in any locale.
 std::string with_commas(int64_t number);
 
+/// Three digits and a decimal unit, as in "1.07 TB" or "512 B".
+std::string with_unit(double amount, std::string_view unit);
+
 }  // namespace lockstep

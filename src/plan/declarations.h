@@ -50,6 +50,8 @@ struct Declarations {
   int64_t layers = 0;  ///< How many numbered units are dealt to the stages.
   std::vector<BalanceRule> balance_rules;
   std::vector<LogitClipRule> clip_rules;
+  /// Of the parameters that the config describes and no unit uses, such as a vision tower's.
+  int64_t carried_elements = 0;
 
   /// The elements of all trained parameters.
   int64_t trained_elements() const;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -16,6 +17,7 @@ using ParamId = int;
 
 enum class ParamKind : uint8_t {
   trained,
+  frozen,  ///< Sharded and saved as a trained one is, but it has no gradient.
   buffer,  ///< Saved, never sharded, and changed only by an update rule.
 };
 
@@ -88,6 +90,8 @@ struct ParamSpec {
   std::vector<int64_t> parts;
   /// What Muon orthogonalises apart, in each matrix of the stack. Empty: the parts.
   std::vector<StridedRows> muon_pieces;
+  /// How many matrices of the stack one token uses. Unset: all.
+  std::optional<int64_t> active_matrices;
 
   bool is_vector() const { return shape.size() == 1; }
   int64_t stack() const { return shape.size() == 3 ? shape.front() : 1; }

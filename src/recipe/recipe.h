@@ -164,6 +164,15 @@ struct MtpSettings {
   double loss_weight = 0.3;
 };
 
+/// Low-rank adapters. With any, all other weights are frozen.
+struct LoraSettings {
+  std::optional<int64_t> rank;
+  std::optional<double> alpha;  ///< An adapter's output is scaled by alpha / rank.
+  double dropout = 0;
+  std::optional<std::vector<std::string>> targets;
+  std::optional<std::string> from;  ///< A PEFT adapter folder to start from.
+};
+
 /// `one_f_one_b` is written "1f1b", and is interleaved when there are several chunks.
 enum class PipelineSchedule : uint8_t { one_f_one_b, gpipe };
 enum class ContextMethod : uint8_t { colossal, ulysses };
@@ -183,6 +192,8 @@ struct ParallelSettings {
   bool overlap_b_f = false;
   ContextMethod context_method = ContextMethod::colossal;
   Accumulation accumulation = Accumulation::sharded;
+  /// A tensor-parallel plan as transformers writes it: a style for each pattern.
+  std::map<std::string, std::string> plan;
   int64_t timeout_seconds = 600;
 };
 
@@ -221,6 +232,7 @@ struct Recipe {
   ScheduleSettings schedule;
   MoeSettings moe;
   MtpSettings mtp;
+  LoraSettings lora;
   ParallelSettings parallel;
   CheckpointSettings checkpoint;
   EvalSettings eval;

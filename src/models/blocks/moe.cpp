@@ -17,14 +17,16 @@ constexpr const char* kTraffic = "expert_traffic";
 constexpr const char* kRowOfAssignment = "row_of_assignment";
 constexpr const char* kRoutingWeights = "routing_weights";
 
-ParamId declare_stack(const Site& site, int64_t experts, std::vector<int64_t> parts,
+ParamId declare_stack(const Site& site, const MoeConfig& config, std::vector<int64_t> parts,
                       int64_t columns) {
+  const int64_t experts = config.experts;
   const int64_t rows = std::reduce(parts.begin(), parts.end());
   ParamSpec spec = whole_matrix(site, rows, columns);
   spec.shape = {experts, rows, columns};
   spec.mesh = MeshKind::expert;
   spec.split = {Split::Along::rows, {{"experts", experts, rows}}};
   spec.parts = std::move(parts);
+  spec.active_matrices = config.choice.top_k;
   return site.scope.declare(std::move(spec));
 }
 
@@ -37,9 +39,9 @@ Moe::Moe(const Site& site, const MoeConfig& config)
       swiglu_{site.model.swiglu_limit,
               site.activation_of({Module::mlp_activation, Module::mlp_experts_activation})},
       router_(site.child("router"), config),
-      gate_up_(declare_stack(site.child("experts.gate_up"), config.experts,
+      gate_up_(declare_stack(site.child("experts.gate_up"), config,
                              {config.inner_width, config.inner_width}, site.model.width)),
-      down_(declare_stack(site.child("experts.down"), config.experts, {site.model.width},
+      down_(declare_stack(site.child("experts.down"), config, {site.model.width},
                           config.inner_width)) {
   if (config.shared_width > 0) shared_.emplace(site.child("shared"), config.shared_width);
 }

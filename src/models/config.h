@@ -29,6 +29,8 @@ struct GroupedAttentionConfig {
   bool has_output_bias = false;
   QkNorm qk_norm = QkNorm::none;
   std::optional<int64_t> window;  ///< How many keys a query sees, its own included.
+
+  bool operator==(const GroupedAttentionConfig&) const = default;
 };
 
 struct LatentAttentionConfig {
@@ -40,11 +42,15 @@ struct LatentAttentionConfig {
   int64_t value_width = 0;
   std::optional<double> latent_norm_eps;  ///< Unset: the latents have no norm.
   double scale = 1;
+
+  bool operator==(const LatentAttentionConfig&) const = default;
 };
 
 struct MlpConfig {
   int64_t inner_width = 0;
   bool has_bias = false;
+
+  bool operator==(const MlpConfig&) const = default;
 };
 
 enum class Scoring : uint8_t { softmax, sigmoid, sqrt_softplus };
@@ -61,11 +67,15 @@ struct MoeConfig {
   Selection selection = Selection::scores;
   bool normalises_weights = true;
   double weight_scale = 1;
+
+  bool operator==(const MoeConfig&) const = default;
 };
 
 struct LayerConfig {
   std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
   std::variant<MlpConfig, MoeConfig> feed_forward;
+
+  bool operator==(const LayerConfig&) const = default;
 };
 
 struct HyperConfig {

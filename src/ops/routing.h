@@ -13,6 +13,8 @@ struct ExpertChoice {
   /// With several groups, only the `top_groups` whose two best scores sum highest are eligible.
   int64_t groups = 1;
   int64_t top_groups = 1;
+
+  bool operator==(const ExpertChoice&) const = default;
 };
 
 /// The best experts for fp32 scores [tokens, experts], as int64 [tokens, top_k], best first.

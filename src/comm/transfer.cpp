@@ -96,9 +96,13 @@ bool calls_match(const Operation& one, const Operation& other) {
 }
 
 std::string describe_call(const Operation& operation) {
+  return to_string(operation) + describe_payload(operation);
+}
+
+std::string describe_payload(const Operation& operation) {
   const bool is_max = operation.reduction == Reduction::max;
-  return fmt::format("{}{} of {} {} elements{}", to_string(operation), is_max ? " (max)" : "",
-                     compared_elements(operation), c10::toString(operation.input.scalar_type()),
+  return fmt::format("{} of {} {} elements{}", is_max ? " (max)" : "", compared_elements(operation),
+                     c10::toString(operation.input.scalar_type()),
                      operation.kind == Kind::all_to_all ? " a row" : "");
 }
 

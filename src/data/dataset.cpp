@@ -8,6 +8,7 @@
 #include "data/preparation.h"
 #include "data/settings_check.h"
 #include "data/source.h"
+#include "recipe/sources.h"
 
 namespace lockstep::data {
 namespace {
@@ -48,19 +49,27 @@ struct Mix {
     const double share = static_cast<double>(*samples) * weights[source];
     return static_cast<int64_t>(std::ceil(share * kBlendMargin));
   }
+
+  int64_t asked_of_all(size_t sources) const {
+    int64_t total = 0;
+    for (size_t source = 0; source < sources; ++source) {
+      total += asked_of(source, sources).value_or(0);
+    }
+    return total;
+  }
 };
 
 int64_t count_corpora(const std::vector<Input>& inputs) {
   return std::ranges::count(inputs, InputKind::corpus, &Input::kind);
 }
 
-Mix mix_of(const DataSettings& data, const std::vector<Input>& train) {
+Mix mix_of(const DataSettings& data, int64_t corpora) {
   Mix mix;
   for (const DataSource& source : data.train) {
     if (source.weight) mix.weights.push_back(*source.weight);
   }
   mix.weights = normalised(mix.weights);
-  if (data.shuffle && count_corpora(train) > 0 && data.megatron.samples > 0) {
+  if (data.shuffle && corpora > 0 && data.megatron.samples > 0) {
     mix.samples = data.megatron.samples;
   }
   return mix;
@@ -87,10 +96,7 @@ SharedRows training_rows(std::vector<SharedRows> sources, const Mix& mix,
                          const DataSettings& data) {
   if (sources.empty()) return nullptr;
   if (mix.samples && !mix.weights.empty()) {
-    int64_t length = 0;
-    for (size_t source = 0; source < sources.size(); ++source) {
-      length += mix.asked_of(source, sources.size()).value_or(0);
-    }
+    const int64_t length = mix.asked_of_all(sources.size());
     return blended(std::move(sources), mix.weights, length);
   }
   if (sources.size() == 1) return sources.front();
@@ -144,7 +150,7 @@ Dataset open_sources(const Recipe& recipe, const DataNeeds& needs, Findings& fin
   Tokenizer tokenizer = blaming(recipe, "data.tokenizer",
                                 [&] { return Tokenizer(data.tokenizer, needs.model_folder); });
 
-  const Mix mix = mix_of(data, train_inputs);
+  const Mix mix = mix_of(data, count_corpora(train_inputs));
   // A count of 0 turns off only the evaluation that `split` would give.
   std::optional<int64_t> eval_samples = data.megatron.eval_samples;
   if (eval_samples == 0 && (data.eval.fraction || !eval_inputs.empty())) eval_samples.reset();
@@ -175,6 +181,14 @@ namespace lockstep {
 
 Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& findings) {
   return data::open_sources(recipe, needs, findings);
+}
+
+std::optional<int64_t> rows_fixed_by(const Recipe& recipe) {
+  const DataSettings& settings = recipe.data;
+  const data::Mix mix =
+      data::mix_of(settings, std::ranges::count_if(settings.train, is_megatron_corpus));
+  if (!mix.samples || mix.weights.size() != settings.train.size()) return std::nullopt;
+  return mix.asked_of_all(settings.train.size());
 }
 
 }  // namespace lockstep

@@ -32,4 +32,7 @@ struct Dataset {
 /// InputError; dropped rows, and settings without effect, become findings.
 Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& findings);
 
+/// The rows in one pass over the training data, if the recipe fixes that whatever the files hold.
+std::optional<int64_t> rows_fixed_by(const Recipe& recipe);
+
 }  // namespace lockstep

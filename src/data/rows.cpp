@@ -11,6 +11,14 @@ Row empty_row(int64_t seq_length) {
   return row;
 }
 
+Row full_row(int64_t seq_length) {
+  Row row = empty_row(seq_length);
+  row.labels = row.ids;
+  row.length = seq_length;
+  row.samples = 1;
+  return row;
+}
+
 void mark_document(Row& row, int64_t first, int64_t end) {
   for (int64_t index = first; index < end; ++index) {
     row.positions[index] = static_cast<int32_t>(index - first);

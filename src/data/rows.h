@@ -20,6 +20,9 @@ struct Row {
 /// A row of padding alone, which fills a short evaluation batch.
 Row empty_row(int64_t seq_length);
 
+/// One document that fills the row, with a target at every position.
+Row full_row(int64_t seq_length);
+
 /// Makes the tokens from `first` up to `end` one document, with positions from 0.
 void mark_document(Row& row, int64_t first, int64_t end);
 

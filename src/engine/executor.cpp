@@ -23,8 +23,9 @@ class Executor {
            const MicroBatchSource& source)
       : purpose_(purpose), plan_(plan), groups_(groups), store_(store), source_(source) {}
 
-  Tally run(const Program& program) {
+  Tally run(const Program& program, const Observers& observers) {
     for (const Action& action : program) {
+      for (Observer* observer : observers) observer->before_action(action);
       RECORD_USER_SCOPE(to_string(action));
       const Pass& pass = action.passes.front();
       switch (action.kind) {
@@ -64,7 +65,7 @@ class Executor {
   void start_send(const Pass& pass) {
     const auto output = outputs_.extract(pass);
     for (const auto& [name, tensor] : output.mapped()) {
-      const std::string label = fmt::format("{} of micro-batch {}", name, pass.micro_batch);
+      const std::string label = transfer_label(name, pass);
       sends_[pass].push_back(
           groups_.outgoing(pass.direction).send(tensor.contiguous(), kReceiver, label));
     }
@@ -76,7 +77,7 @@ class Executor {
         pass.direction == Direction::forward ? units.front() : units.back() + 1;
     inputs_[pass] = in_flight(pass.micro_batch).batch->empty_input(after_cut);
     for (const auto& [name, tensor] : inputs_[pass]) {
-      const std::string label = fmt::format("{} of micro-batch {}", name, pass.micro_batch);
+      const std::string label = transfer_label(name, pass);
       receives_[pass].push_back(groups_.incoming(pass.direction).receive(tensor, kSender, label));
     }
   }
@@ -159,8 +160,12 @@ class Executor {
 }  // namespace
 
 Tally execute(const Program& program, Purpose purpose, const Plan& plan, const Groups& groups,
-              ParamStore& store, const MicroBatchSource& source) {
-  return Executor(purpose, plan, groups, store, source).run(program);
+              ParamStore& store, const MicroBatchSource& source, const Observers& observers) {
+  return Executor(purpose, plan, groups, store, source).run(program, observers);
+}
+
+std::string transfer_label(std::string_view tensor, const Pass& pass) {
+  return fmt::format("{} of micro-batch {}", tensor, pass.micro_batch);
 }
 
 }  // namespace lockstep

@@ -35,7 +35,11 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual void before_step(int64_t /*step*/) {}
-  /// A recomputed layer makes its choices twice.
+  virtual void before_action(const Action& /*action*/) {}
+  /// The stage's program has ended, and the gradients are yet to be summed.
+  virtual void after_program() {}
+  /// A recomputed layer makes its choices twice. The layer goes on with what `choice.experts`
+  /// holds afterwards.
   virtual void on_routing(const RoutingChoice& /*choice*/) {}
   /// The gradients are complete, and not yet clipped.
   virtual void on_gradients(int64_t /*step*/, const ParamStore& /*store*/) {}

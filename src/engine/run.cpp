@@ -124,8 +124,11 @@ void run_training(const Task& task, const Recipe& recipe, World& world, Console&
   export_model(export_folder(recipe), context, trainer.store(), saver.finish());
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
+  const int64_t state_bytes =
+      largest_over_ranks(trainer.state_bytes().total(), trainer.groups(), "state bytes");
   if (log) {
-    const Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
+    Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
+    summary["state_bytes"] = state_bytes;
     write_atomically(recipe.output / "summary.json", summary.dump(2) + "\n");
   }
   console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "ops/shape_only.h"
+
 namespace lockstep {
 
 void Tally::add(const Flow& flow) {
@@ -30,7 +32,7 @@ std::vector<double> Tally::numerators(const std::vector<TermWeight>& terms,
     if (own != sums_.end()) sums[index].copy_(own->second);
   }
   groups.along(Axis::world).all_reduce(sums, Reduction::sum, "losses").wait();
-  const at::Tensor on_host = sums.cpu();
+  const at::Tensor on_host = ops::read_back(sums);
   const double* first = on_host.const_data_ptr<double>();
   return {first, first + on_host.numel()};
 }
@@ -61,9 +63,15 @@ Counts summed_over_data(const Counts& own, const Groups& groups) {
   numbers.insert(numbers.end(), own.terms.begin(), own.terms.end());
   const at::Tensor sums = at::tensor(numbers).to(groups.device());
   groups.along(Axis::data).all_reduce(sums, Reduction::sum, "counts").wait();
-  const at::Tensor on_host = sums.cpu();
+  const at::Tensor on_host = ops::read_back(sums);
   const int64_t* sum = on_host.const_data_ptr<int64_t>();
   return {sum[0], sum[1], sum[2], {sum + 3, sum + on_host.numel()}};
+}
+
+int64_t largest_over_ranks(int64_t own, const Groups& groups, std::string_view label) {
+  const at::Tensor largest = at::tensor(own).to(groups.device());
+  groups.along(Axis::world).all_reduce(largest, Reduction::max, label).wait();
+  return ops::read_back(largest).item<int64_t>();
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "base/finding.h"
+#include "engine/replacements.h"
 #include "models/flow.h"
 #include "models/forward_context.h"
 #include "parallel/groups.h"
@@ -30,6 +32,8 @@ struct BatchRequest {
   Range rows;
   /// Rows from this one on are padding, with weight zero.
   int64_t row_limit = std::numeric_limits<int64_t>::max();
+  /// Asks for rows that cost the most memory and work, in place of any data.
+  bool is_shape_only = false;
 };
 
 /// What batches hold, padding aside.
@@ -51,6 +55,11 @@ class MicroBatch {
   virtual Bundle empty_input(UnitId unit) const = 0;
 };
 
+class Task;
+
+/// Makes a task that is ready to train, under a recipe and on a number of ranks.
+using TaskMaker = std::function<std::unique_ptr<Task>(const Recipe&, int, Findings&)>;
+
 /// What is trained, on what. It never sees the optimizer, and knows no rank: thread ranks share
 /// one.
 class Task {
@@ -61,8 +70,14 @@ class Task {
   /// The first is the task's own loss.
   virtual const std::vector<TermWeight>& terms() const = 0;
 
-  /// Checks the initial weights and prepares the data. The methods below need this done.
-  virtual void open_inputs(Findings& findings) = 0;
+  /// The same model with every feature but narrow, on fresh weights and generated data. `small` is
+  /// the rehearsal's recipe, whose degrees it must fit; it adapts the keys that concern it.
+  virtual TaskMaker miniature(Recipe& small, Scale scale, Replacements& replacements) const = 0;
+
+  /// These check the initial weights and prepare the data. The methods below need both done,
+  /// except for shape-only batches.
+  virtual void open_weights() = 0;
+  virtual void open_data(Findings& findings) = 0;
 
   virtual const ModelFiles& model_files() const = 0;
   virtual void load_initial_weights(const ParamStore& store) const = 0;

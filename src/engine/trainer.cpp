@@ -32,7 +32,13 @@ Trainer::Trainer(const Task& task, const Recipe& recipe, World& world)
       memory_(world.device()),
       groups_(task.plan(), world),
       store_(task.plan(), groups_, Purpose::training),
-      optimizer_(make_optimizer(recipe.optimizer, task.plan(), groups_, store_)) {}
+      optimizer_(make_optimizer(recipe.optimizer, task.plan(), groups_, store_)) {
+  for (const StateTensor& slot : optimizer_->state()) {
+    state_bytes_.optimizer += static_cast<int64_t>(slot.tensor.nbytes());
+  }
+  state_bytes_.gradients = store_.gradient_bytes();
+  state_bytes_.weights = memory_.live_bytes() - state_bytes_.total();
+}
 
 void Trainer::start() {
   task_.load_initial_weights(store_);
@@ -63,7 +69,10 @@ std::vector<StateTensor> Trainer::state() const {
 void Trainer::train_to(int64_t last_step, const Observers& observers) {
   while (progress_.step < last_step) {
     for (Observer* observer : observers) observer->before_step(progress_.step + 1);
-    const StepReport report = step(observers);
+    const auto micro_batches = static_cast<int>(requests_of_step().size());
+    std::vector<Program> programs =
+        make_programs(task_.plan().pipeline, micro_batches, Purpose::training);
+    const StepReport report = step({std::move(programs[groups_.stage()])}, observers);
     for (Observer* observer : observers) observer->on_step(report);
     if (is_evaluation_due()) evaluate(observers);
     for (Observer* observer : observers) observer->after_step(progress_);
@@ -82,7 +91,7 @@ void Trainer::evaluate(const Observers& observers) {
   for (Observer* observer : observers) observer->on_evaluation(report);
 }
 
-StepReport Trainer::step(const Observers& observers) {
+StepReport Trainer::step(const StepScript& script, const Observers& observers) {
   const auto start = std::chrono::steady_clock::now();
   memory_.reset_peak();
   const int64_t number = progress_.step + 1;
@@ -91,7 +100,7 @@ StepReport Trainer::step(const Observers& observers) {
   for (const BatchRequest& request : requests) own += task_.count(request);
   const Counts counts = summed_over_data(own, groups_);
 
-  const Tally tally = accumulate_gradients(requests, counts, observers);
+  const Tally tally = accumulate_gradients(requests, counts, script, observers);
   for (Observer* observer : observers) observer->on_gradients(number, store_);
 
   StepReport report{
@@ -109,7 +118,7 @@ StepReport Trainer::step(const Observers& observers) {
   update(report, tally);
 
   progress_ = report.progress;
-  report.peak_bytes = largest_peak_bytes();
+  report.peak_bytes = largest_over_ranks(memory_.peak_bytes(), groups_, "peak bytes");
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }
@@ -123,14 +132,16 @@ std::vector<BatchRequest> Trainer::requests_of_step() const {
   for (int64_t index = 0; index < count; ++index) {
     requests[index] = {
         .rows = micro_batch_rows(progress_.rows, micro_batch, data.size(), data.rank(), index),
-        .row_limit = schedule_.row_limit};
+        .row_limit = schedule_.row_limit,
+        .is_shape_only = groups_.device().is_meta()};
   }
   return requests;
 }
 
 Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
-                                    const Observers& observers) {
-  TrainingStep training{.seed = recipe_.seed, .step = progress_.step + 1};
+                                    const StepScript& script, const Observers& observers) {
+  TrainingStep training{
+      .seed = recipe_.seed, .step = progress_.step + 1, .assumed_routing = script.assumed_routing};
   training.on_routing = [&](const RoutingChoice& choice) {
     for (Observer* observer : observers) observer->on_routing(choice);
   };
@@ -141,12 +152,10 @@ Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, c
   const MicroBatchSource source = [&](int index) {
     return task_.micro_batch(requests[index], store_, groups_, training);
   };
-  const Plan& plan = task_.plan();
-  const auto count = static_cast<int>(requests.size());
-  const Program program = make_programs(plan.pipeline, count, Purpose::training)[groups_.stage()];
-
-  store_.begin_step(count);
-  Tally tally = execute(program, Purpose::training, plan, groups_, store_, source);
+  store_.begin_step(static_cast<int>(requests.size()));
+  Tally tally =
+      execute(script.program, Purpose::training, task_.plan(), groups_, store_, source, observers);
+  for (Observer* observer : observers) observer->after_program();
   RECORD_USER_SCOPE("finish gradients");
   store_.finish_step();
   return tally;
@@ -168,12 +177,6 @@ void Trainer::update(const StepReport& report, const Tally& tally) {
                      .gradient_scale = clip_factor(report.grad_norm, recipe_.train.clip_norm)});
   apply_rules(recipe_, task_.plan(), tally.statistics(groups_), store_);
   store_.refresh();
-}
-
-int64_t Trainer::largest_peak_bytes() const {
-  const at::Tensor peak = at::tensor(memory_.peak_bytes()).to(groups_.device());
-  groups_.along(Axis::world).all_reduce(peak, Reduction::max, "peak bytes").wait();
-  return peak.item<int64_t>();
 }
 
 }  // namespace lockstep

@@ -15,6 +15,21 @@
 
 namespace lockstep {
 
+/// What a rank keeps between steps.
+struct StateBytes {
+  int64_t weights = 0;  ///< The master copies, and any in the dtype of operations.
+  int64_t gradients = 0;
+  int64_t optimizer = 0;
+
+  int64_t total() const { return weights + gradients + optimizer; }
+};
+
+/// How a rank goes through a step.
+struct StepScript {
+  Program program;
+  AssumedRouting assumed_routing = AssumedRouting::balanced;
+};
+
 /// One rank's part of a run, and the one step loop. It touches no file of the run. All ranks make
 /// the same calls, on the thread that constructed it.
 class Trainer {
@@ -28,24 +43,26 @@ class Trainer {
   /// Trains until that step has ended, evaluating where the recipe says.
   void train_to(int64_t last_step, const Observers& observers);
   void evaluate(const Observers& observers);
+  /// The next step alone. The program must cover all its micro-batches.
+  StepReport step(const StepScript& script, const Observers& observers);
 
   const BatchSchedule& schedule() const { return schedule_; }
   int64_t total_steps() const { return schedule_.steps; }
   const Progress& progress() const { return progress_; }
   const Groups& groups() const { return groups_; }
   const ParamStore& store() const { return store_; }
+  const StateBytes& state_bytes() const { return state_bytes_; }
+  ops::MemoryAccount& memory() { return memory_; }
 
   /// The weights and the optimizer's state.
   std::vector<StateTensor> state() const;
 
  private:
-  StepReport step(const Observers& observers);
   std::vector<BatchRequest> requests_of_step() const;
   Tally accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
-                             const Observers& observers);
+                             const StepScript& script, const Observers& observers);
   void update(const StepReport& report, const Tally& tally);
   void require_finite(const StepReport& report) const;
-  int64_t largest_peak_bytes() const;
   bool is_evaluation_due() const;
 
   const Task& task_;
@@ -55,6 +72,7 @@ class Trainer {
   Groups groups_;
   ParamStore store_;
   std::unique_ptr<Optimizer> optimizer_;
+  StateBytes state_bytes_;
   Progress progress_;
 };
 

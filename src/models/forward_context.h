@@ -13,6 +13,7 @@
 #include "ops/dropout.h"
 #include "ops/rope.h"
 #include "ops/routing.h"
+#include "parallel/expert_traffic.h"
 #include "parallel/groups.h"
 #include "parallel/store.h"
 
@@ -33,6 +34,7 @@ struct TrainingStep {
   /// The objective is the sum over terms of numerator × scale.
   std::map<std::string, double> term_scales;
   std::function<void(const RoutingChoice&)> on_routing;
+  AssumedRouting assumed_routing = AssumedRouting::balanced;
 };
 
 /// All that blocks see of one rank and one micro-batch. It lives until the backward pass has ended.
@@ -51,6 +53,9 @@ class ForwardContext {
   ops::Rotation rotation(int64_t first_channel) const;
 
   bool is_training() const { return training_.has_value(); }
+  AssumedRouting assumed_routing() const {
+    return training_ ? training_->assumed_routing : AssumedRouting::balanced;
+  }
   /// Unset in evaluation, and for a term that is not part of the objective.
   std::optional<double> scale_of(const std::string& term) const;
 

@@ -2,12 +2,14 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
 #include "ops/arguments.h"
 #include "ops/autograd.h"
 #include "ops/kernels.h"
+#include "ops/shape_only.h"
 
 namespace lockstep::ops {
 namespace {
@@ -51,6 +53,15 @@ AttentionRows widened(const AttentionRows& rows) {
   return {rows.q, rows.k.to(at::kFloat), rows.v.to(at::kFloat), rows.output};
 }
 
+/// Of the two products of a forward pass. A backward pass counts as two of these.
+double forward_flops(const AttentionRows& rows, const KeyRanges& mask) {
+  int64_t pairs = 0;
+  for (size_t query = 0; query < mask.begin.size(); ++query) {
+    pairs += std::max(0, mask.end[query] - mask.begin[query]);
+  }
+  return 2.0 * pairs * rows.q.size(1) * (rows.q.size(2) + rows.v.size(2));
+}
+
 Tensors input_grads(const AttentionRows& kept, const AttentionOptions& options,
                     const at::Tensor& log_sum_exp, const at::Tensor& output_grad, Backend backend) {
   const AttentionRows rows = widened(kept);
@@ -60,6 +71,7 @@ Tensors input_grads(const AttentionRows& kept, const AttentionOptions& options,
                             .output = output_grad.contiguous()};
   const auto kernel = pick(backend, rows.q, cpu::attention_backward, reference::attention_backward);
   kernel(rows, options, log_sum_exp, grads);
+  count_flops(rows.q, 2 * forward_flops(rows, *options.mask));
   const at::ScalarType dtype = rows.q.scalar_type();
   return {grads.q, transposed(grads.k, dtype), transposed(grads.v, dtype)};
 }
@@ -79,6 +91,7 @@ AttentionResult attention(const at::Tensor& q, const at::Tensor& k, const at::Te
   const at::Tensor log_sum_exp = empty_fp32({heads, queries}, q);
   const at::Tensor maxima = empty_fp32({heads, queries}, q);
   pick(backend, q, cpu::attention, reference::attention)(widened(rows), ready, log_sum_exp, maxima);
+  count_flops(q, forward_flops(rows, *ready.mask));
 
   const Tensors joined = differentiable(
       {q, k, v}, [&] { return Tensors{output}; },

@@ -10,6 +10,7 @@
 #include "ops/arguments.h"
 #include "ops/kernels.h"
 #include "ops/product.h"
+#include "ops/shape_only.h"
 
 namespace lockstep::ops {
 namespace {
@@ -107,7 +108,7 @@ HeadLoss head_loss(const at::Tensor& hidden, const Weight& head, const at::Tenso
   if (options.gradient_scale) result.hidden_grad = at::zeros(hidden.sizes(), hidden.options());
 
   // A CPU has no product from bf16 to fp32, so its head is widened once for all the chunks.
-  const Weight operand{hidden.is_cpu() ? head.value.to(at::kFloat) : head.value, head.grad};
+  const Weight operand{is_for_cpu(hidden) ? head.value.to(at::kFloat) : head.value, head.grad};
   const int64_t count = targets.positions.size(0);
   const int64_t size = chunk_size(count, options);
   for (int64_t first = 0; first < count; first += size) {

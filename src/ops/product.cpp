@@ -9,6 +9,8 @@
 #include <atomic>
 #include <numeric>
 
+#include "ops/shape_only.h"
+
 namespace lockstep::ops {
 namespace {
 
@@ -20,6 +22,7 @@ bool cpu_multiplies_bf16() {
 
 void multiply_in_one_dtype(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
                            double beta, double alpha) {
+  if (out.is_meta()) return;
   if (out.dim() == 2) {
     out.addmm_(left, right, beta, alpha);
   } else {
@@ -51,10 +54,20 @@ void spread_over_threads(std::vector<Group> groups, c10::function_ref<void(const
   });
 }
 
+/// Of shape-only groups the largest shows the scratch, and the others only add work.
+void visit_largest_group(const RowGroups& groups, const at::Tensor& weight,
+                         c10::function_ref<void(const Group&)> body) {
+  const Group largest{.row_count = std::ranges::max(groups),
+                      .block_rows = weight.size(0) / std::ssize(groups)};
+  if (largest.row_count > 0) body(largest);
+  const int64_t other_rows = std::reduce(groups.begin(), groups.end()) - largest.row_count;
+  count_flops(weight, 2.0 * other_rows * largest.block_rows * weight.size(1));
+}
+
 /// Visits the groups that have rows. One that is a large share of the work gets all the threads.
 void for_each_group(const RowGroups& groups, const at::Tensor& weight,
                     c10::function_ref<void(const Group&)> body) {
-  if (weight.is_meta()) return;
+  if (weight.is_meta()) return visit_largest_group(groups, weight, body);
   const int64_t threads = weight.is_cpu() ? at::get_num_threads() : 1;
   const int64_t total = std::reduce(groups.begin(), groups.end());
   std::vector<Group> small;
@@ -76,13 +89,13 @@ void for_each_group(const RowGroups& groups, const at::Tensor& weight,
 
 void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out, double beta,
               double alpha) {
-  if (out.is_meta()) return;
+  count_flops(out, 2.0 * out.numel() * left.size(-1));
   const bool widens = out.dtype() != left.dtype();
-  if (!widens && (out.dtype() == at::kFloat || !out.is_cpu() || cpu_multiplies_bf16())) {
+  if (!widens && (out.dtype() == at::kFloat || !is_for_cpu(out) || cpu_multiplies_bf16())) {
     multiply_in_one_dtype(left, right, out, beta, alpha);
-  } else if (out.is_cuda() && out.dim() == 2) {
+  } else if (!is_for_cpu(out) && out.dim() == 2) {
     at::Tensor result = out;
-    at::addmm_out(result, result, left, right, at::kFloat, beta, alpha);
+    if (!out.is_meta()) at::addmm_out(result, result, left, right, at::kFloat, beta, alpha);
   } else {
     const at::Tensor wide =
         widens || beta != 0 ? out.to(at::kFloat) : at::empty_like(out, at::kFloat);

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ops/adamw.h"
+#include "ops/shape_only.h"
 
 namespace lockstep {
 
@@ -18,7 +19,7 @@ double gradient_norm(const ParamStore& store, const Groups& groups) {
     }
   }
   groups.along(Axis::world).all_reduce(squares, Reduction::sum, "gradient norm").wait();
-  return std::sqrt(squares.item<double>());
+  return std::sqrt(ops::read_back(squares).item<double>());
 }
 
 double clip_factor(double norm, double clip_norm) {

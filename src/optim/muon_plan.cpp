@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iterator>
-#include <map>
 #include <utility>
 
 #include "base/error.h"
@@ -88,43 +87,59 @@ void assign_owners(std::vector<Job>& jobs, int ranks) {
   }
 }
 
-enum class Buffer : uint8_t { gathered, sent_updates, received_updates };
+/// The elements in each rank's buffers during one round.
+class RoundUsage {
+ public:
+  RoundUsage(int ranks, const MuonSettings& settings, Precision precision)
+      : gather_cap_(elements_within(settings.gather_gb, precision)),
+        update_cap_(elements_within(settings.update_gb, precision)),
+        ranks_(ranks) {}
 
-/// Elements, by rank and buffer.
-using Usage = std::map<std::pair<int, Buffer>, int64_t>;
-
-Usage usage_of(const MuonMatrix& matrix) {
-  Usage usage{{{matrix.owner, Buffer::gathered}, matrix.rows * matrix.columns}};
-  for (const MuonShare& share : matrix.shares) {
-    usage[{matrix.owner, Buffer::sent_updates}] += share.box.elements();
-    usage[{share.rank, Buffer::received_updates}] += share.box.elements();
+  /// False if that takes a buffer, which held something before, past its cap.
+  bool add(const MuonMatrix& matrix) {
+    bool fits = grow(ranks_[matrix.owner].gathered, matrix.rows * matrix.columns, gather_cap_);
+    int64_t sent = 0;
+    // A rank's shares follow each other.
+    for (auto share = matrix.shares.begin(); share != matrix.shares.end();) {
+      const int rank = share->rank;
+      int64_t received = 0;
+      for (; share != matrix.shares.end() && share->rank == rank; ++share) {
+        received += share->box.elements();
+      }
+      fits &= grow(ranks_[rank].received, received, update_cap_);
+      sent += received;
+    }
+    return grow(ranks_[matrix.owner].sent, sent, update_cap_) && fits;
   }
-  return usage;
-}
 
-bool fits(const Usage& needed, const Usage& used, const MuonSettings& settings,
-          Precision precision) {
-  return std::ranges::all_of(needed, [&](const auto& need) {
-    const auto& [place, elements] = need;
-    const double cap = place.second == Buffer::gathered ? settings.gather_gb : settings.update_gb;
-    const auto found = used.find(place);
-    return found == used.end() || found->second + elements <= elements_within(cap, precision);
-  });
-}
+  void clear() { std::ranges::fill(ranks_, Buffers{}); }
+
+ private:
+  struct Buffers {
+    int64_t gathered = 0;
+    int64_t sent = 0;
+    int64_t received = 0;
+  };
+
+  static bool grow(int64_t& used, int64_t more, int64_t cap) {
+    return std::exchange(used, used + more) == 0 || used <= cap;
+  }
+
+  int64_t gather_cap_;
+  int64_t update_cap_;
+  std::vector<Buffers> ranks_;
+};
 
 /// The owners take turns, so that all of them have work in a round.
-std::vector<MuonRound> deal_rounds(std::vector<Job> jobs, const MuonSettings& settings,
-                                   Precision precision) {
+std::vector<MuonRound> deal_rounds(std::vector<Job> jobs, RoundUsage usage) {
   std::ranges::stable_sort(jobs, {}, &Job::turn);
   std::vector<MuonRound> rounds;
-  Usage used;
   for (Job& job : jobs) {
-    const Usage needed = usage_of(job.matrix);
-    if (rounds.empty() || !fits(needed, used, settings, precision)) {
+    if (rounds.empty() || !usage.add(job.matrix)) {
       rounds.emplace_back();
-      used.clear();
+      usage.clear();
+      usage.add(job.matrix);
     }
-    for (const auto& [place, elements] : needed) used[place] += elements;
     rounds.back().push_back(std::move(job.matrix));
   }
   return rounds;
@@ -180,8 +195,9 @@ std::vector<MuonRound> plan_muon(const Plan& plan, const MuonSettings& settings,
     if (plan.param_stages[id].front() != stage || !is_for_muon(plan.param(id), settings)) continue;
     std::ranges::move(jobs_of(plan, id, stage), std::back_inserter(jobs));
   }
-  assign_owners(jobs, plan.mesh.size(Axis::stage));
-  return deal_rounds(std::move(jobs), settings, plan.precision);
+  const int ranks = plan.mesh.size(Axis::stage);
+  assign_owners(jobs, ranks);
+  return deal_rounds(std::move(jobs), RoundUsage(ranks, settings, plan.precision));
 }
 
 }  // namespace lockstep

@@ -25,7 +25,7 @@ void check_adamw_globs(const Recipe& recipe, const Declarations& model, Findings
     // The default list names the head, which a tied model does not have.
     if (std::ranges::count(MuonSettings{}.adamw, glob) > 0) continue;
     if (std::ranges::any_of(names, matches)) continue;
-    findings.warning("pattern-unmatched", recipe.origin(kKey),
+    findings.warning("unmatched-pattern", recipe.origin(kKey),
                      fmt::format("'{}' matches no trained parameter, so it keeps nothing from "
                                  "Muon; a pattern must match a whole name{}",
                                  glob, did_you_mean(glob, names)));

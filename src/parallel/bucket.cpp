@@ -74,6 +74,15 @@ at::Tensor Bucket::as_shard(const at::Tensor& flat, const Member& member) const 
   return flat.narrow(0, member.offset, rows * holding.columns).view({rows, holding.columns});
 }
 
+int64_t Bucket::gradient_bytes() const {
+  if (!has_gradients()) return 0;
+  size_t bytes = grads_.nbytes();
+  for (const at::Tensor& whole : whole_grads_) bytes += whole.nbytes();
+  // A scatter in flight holds its input too.
+  if (scattered_.defined()) bytes += scattered_.nbytes() * (1 + shards_);
+  return static_cast<int64_t>(bytes);
+}
+
 void Bucket::request() {
   if (!is_sharded() || users_++ > 0) return;
   gathered_ = at::empty({shards_, masters_.numel()}, masters_.options().dtype(dtype_));

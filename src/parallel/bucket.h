@@ -25,6 +25,8 @@ class Bucket {
 
   bool is_sharded() const { return shards_ > 1; }
   bool has_gradients() const { return grads_.defined(); }
+  /// Of the shards' gradients, and of any whole ones that are open or being reduced.
+  int64_t gradient_bytes() const;
 
   /// Starts to gather the weights, unless another user has. Each call needs one release().
   void request();

@@ -35,16 +35,39 @@ at::Tensor transposed_order(const at::Tensor& counts) {
   return order;
 }
 
+at::Tensor assumed_table(const ExpertLoad& load, const Group& group) {
+  const int64_t experts = load.counts.numel();
+  const int64_t own_experts = experts / group.size();
+  const int64_t first_own = group.rank() * own_experts;
+  const int64_t assignments = load.tokens * load.top_k;
+  const auto rows = [&](int64_t sender, int64_t expert) {
+    const auto places_after = [&](int64_t first) { return (expert + experts - first) % experts; };
+    if (load.if_shape_only == AssumedRouting::worst) {
+      return places_after(first_own) < load.top_k ? load.tokens : 0;
+    }
+    const bool gets_extra = places_after(sender * assignments % experts) < assignments % experts;
+    return (assignments / experts) + (gets_extra ? 1 : 0);
+  };
+  const at::Tensor table = at::empty({2, group.size(), own_experts}, at::kLong);
+  int64_t* entries = table.data_ptr<int64_t>();
+  for (int64_t place = 0; place < experts; ++place) {
+    entries[(kSent * experts) + place] = rows(group.rank(), place);
+    entries[(kReceived * experts) + place] =
+        rows(place / own_experts, first_own + (place % own_experts));
+  }
+  return table;
+}
+
 }  // namespace
 
-ExpertTraffic ExpertTraffic::agree(const at::Tensor& counts, Group& group,
-                                   const std::string& label) {
+ExpertTraffic ExpertTraffic::agree(const ExpertLoad& load, Group& group, const std::string& label) {
+  const at::Tensor& counts = load.counts;
   const at::Tensor table =
       at::empty({2, group.size(), counts.numel() / group.size()}, counts.options());
   table[kSent].view({-1}).copy_(counts);
   const std::vector<int64_t> one_row_each(group.size(), 1);
   group.all_to_all(table[kReceived], table[kSent], one_row_each, one_row_each, label).wait();
-  return ExpertTraffic(table.cpu());
+  return ExpertTraffic(table.is_meta() ? assumed_table(load, group) : table.cpu());
 }
 
 Exchange ExpertTraffic::dispatch(Group& group, std::string label) const {

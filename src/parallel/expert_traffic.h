@@ -11,13 +11,26 @@
 
 namespace lockstep {
 
+/// What routers do where tensors are shape-only, and so cannot say.
+enum class AssumedRouting : uint8_t {
+  balanced,  ///< The group's tokens are dealt to the experts in turn.
+  worst,     ///< All of them choose this rank's experts first.
+};
+
+/// The routing of one rank's tokens.
+struct ExpertLoad {
+  at::Tensor counts;  ///< int64 [experts]
+  int64_t tokens = 0;
+  int64_t top_k = 0;
+  AssumedRouting if_shape_only = AssumedRouting::balanced;
+};
+
 /// How many rows go between this rank and each expert of its group.
 class ExpertTraffic {
  public:
-  /// Tells each member how many rows its experts will get from here, given `counts` (int64
-  /// [experts]), and learns the same from them. This is the one place where routing reaches the
-  /// host.
-  static ExpertTraffic agree(const at::Tensor& counts, Group& group, const std::string& label);
+  /// Tells each member how many rows its experts will get from here, and learns the same from
+  /// them. This is the one place where routing reaches the host.
+  static ExpertTraffic agree(const ExpertLoad& load, Group& group, const std::string& label);
 
   /// From table().
   explicit ExpertTraffic(at::Tensor table) : table_(std::move(table)) {}

@@ -54,6 +54,14 @@ void Groups::make_channels(const Plan& plan, World& world, Direction direction) 
   }
 }
 
+Axis axis_of_group(std::string_view name) {
+  const std::string_view kind = name.substr(0, name.find(' '));
+  for (int index = 0; index < kAxisCount; ++index) {
+    if (name_of(static_cast<Axis>(index)) == kind) return static_cast<Axis>(index);
+  }
+  return Axis::pipeline;
+}
+
 void Groups::barrier(std::string_view label) const {
   const at::Tensor token = at::zeros({1}, at::TensorOptions(device_));
   along(Axis::world).all_reduce(token, Reduction::sum, label).wait();

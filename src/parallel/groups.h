@@ -43,4 +43,7 @@ class Groups {
   std::map<Direction, std::unique_ptr<Group>> incoming_;
 };
 
+/// The axis along which a group of this name lies.
+Axis axis_of_group(std::string_view name);
+
 }  // namespace lockstep

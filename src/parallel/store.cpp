@@ -61,6 +61,12 @@ void ParamStore::refresh() {
   for (Entry& entry : entries_) entry.bucket.refresh();
 }
 
+int64_t ParamStore::gradient_bytes() const {
+  int64_t bytes = 0;
+  for (const Entry& entry : entries_) bytes += entry.bucket.gradient_bytes();
+  return bytes;
+}
+
 void ParamStore::request(UnitId unit) {
   for (Entry* entry : entries_of_unit_[unit]) entry->bucket.request();
 }

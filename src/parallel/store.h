@@ -27,6 +27,8 @@ class ParamStore {
   /// The master copies, in the slot kWeightSlot.
   std::vector<StateTensor> state() const;
   void refresh();
+  /// What gradients take at this moment.
+  int64_t gradient_bytes() const;
 
   /// It has a value between await() and release() of a unit that uses it.
   const ops::Weight& weight(ParamId id) const { return weights_.at(id); }

@@ -62,7 +62,8 @@ std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purp
   if (is_unreadable || !task) findings.throw_if_errors<InputError>();
   findings.throw_if_errors<Error>();
 
-  task->open_inputs(findings);
+  task->open_weights();
+  task->open_data(findings);
   findings.throw_if_errors<InputError>();
   check_against_data(recipe, *task, purpose, findings);
   findings.throw_if_errors<Error>();

@@ -59,7 +59,9 @@ void Moe::dispatch(Flow& flow, const ForwardContext& context) const {
   const Routing routing = router_(x, flow, context);
   const ops::ExpertOrder order = ops::order_by_expert(routing.experts, experts_);
   Group& group = context.along(Axis::expert);
-  const ExpertTraffic traffic = ExpertTraffic::agree(order.counts, group, label_ + " counts");
+  const ExpertLoad load{order.counts, x.size(0), routing.experts.size(1),
+                        context.assumed_routing()};
+  const ExpertTraffic traffic = ExpertTraffic::agree(load, group, label_ + " counts");
 
   flow.bundle[kExchangedRows] = ops::spread_to_rows(x, order.row_of_assignment);
   flow.bundle[kTraffic] = traffic.table();

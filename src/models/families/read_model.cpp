@@ -54,7 +54,10 @@ ModelDescription describe(const Family& family, const Node& config, const Recipe
   ModelDescription model{.exported_config = to_json(config)};
   Json& exported = model.exported_config;
   model.config = family.read(reader, exported);
-  model.names = decoder_names(model.config, family.expert_names);
+  model.names_of = [&family](const ModelConfig& any) {
+    return decoder_names(any, family.expert_names);
+  };
+  model.names = model.names_of(model.config);
 
   describe_dtype(reader, source, exported);
   reader.mark_idle("quantization_config", "weights are never quantised");

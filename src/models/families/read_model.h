@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 
 #include "base/finding.h"
@@ -10,9 +11,12 @@
 
 namespace lockstep {
 
+using NameMaker = std::function<NameMap(const ModelConfig&)>;
+
 struct ModelDescription {
   ModelConfig config;
   NameMap names;
+  NameMaker names_of;    ///< The same for another model of the family.
   Json exported_config;  ///< The config.json of what will be trained.
 };
 

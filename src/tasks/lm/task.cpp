@@ -5,9 +5,11 @@
 #include <utility>
 
 #include "data/dataset.h"
+#include "data/generated.h"
 #include "models/families/read_model.h"
 #include "models/language_model.h"
 #include "tasks/lm/checks.h"
+#include "tasks/lm/miniature.h"
 #include "tasks/lm/terms.h"
 #include "weights/model_source.h"
 
@@ -43,6 +45,7 @@ class LmTask final : public Task {
         source_(std::move(source)),
         files_{.config = std::move(description.exported_config),
                .names = std::move(description.names)},
+        names_of_(std::move(description.names_of)),
         model_(std::move(description.config), recipe),
         plan_(make_plan(recipe, ranks, model_.declarations(), findings)),
         terms_(lm_terms(recipe, model_.config())) {
@@ -52,8 +55,21 @@ class LmTask final : public Task {
   const Plan& plan() const override { return plan_; }
   const std::vector<TermWeight>& terms() const override { return terms_; }
 
-  void open_inputs(Findings& findings) override {
-    files_.dtypes = check_source(source_, plan_.model, files_.names);
+  TaskMaker miniature(Recipe& small, Scale scale, Replacements& replacements) const override {
+    ModelDescription description{.config = shrink(model_.config(), small, scale, replacements),
+                                 .names_of = names_of_,
+                                 .exported_config = files_.config};
+    description.names = names_of_(description.config);
+    return [description](const Recipe& recipe, int ranks, Findings& findings) {
+      auto task = std::make_unique<LmTask>(recipe, ranks, ModelSource{}, description, findings);
+      task->data_ = generated_dataset(recipe, description.config.vocabulary);
+      return task;
+    };
+  }
+
+  void open_weights() override { files_.dtypes = check_source(source_, plan_.model, files_.names); }
+
+  void open_data(Findings& findings) override {
     const DataNeeds needs{.vocabulary = model_.config().vocabulary,
                           .model_folder = source_.companions};
     data_ = open_dataset(recipe_, needs, findings);
@@ -98,6 +114,10 @@ class LmTask final : public Task {
 
   std::vector<Row> read(const BatchRequest& request) const {
     std::vector<Row> batch;
+    if (request.is_shape_only) {
+      batch.assign(request.rows.size(), full_row(recipe_.data.seq_length));
+      return batch;
+    }
     for (int64_t index = request.rows.begin; index < request.rows.end; ++index) {
       batch.push_back(index < request.row_limit ? data_for(request.purpose)->at(index)
                                                 : empty_row(recipe_.data.seq_length));
@@ -108,6 +128,7 @@ class LmTask final : public Task {
   Recipe recipe_;
   ModelSource source_;
   ModelFiles files_;
+  NameMaker names_of_;
   LanguageModel model_;
   Plan plan_;
   std::vector<TermWeight> terms_;

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/replacements.h"
+#include "models/config.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// The model with every feature kept and every width cut down, to sizes that the degrees of `small`
+/// divide. Sets that recipe's row length and QK-clip; at the small scale it also drops repeated
+/// layers, and renumbers the recipe's layer lists to match.
+ModelConfig shrink(ModelConfig model, Recipe& small, Scale scale, Replacements& replacements);
+
+}  // namespace lockstep

@@ -24,9 +24,23 @@ std::vector<std::string> our_columns() {
           "system", "tools",    "input_ids",     "labels", "attention_mask"};
 }
 
+/// Where multimodal data sets keep what no model here can take.
+constexpr std::array kImageColumns{"image", "images", "pixel_values", "video", "videos"};
+
 const Json* column(const Json& row, const std::string& name) {
   const auto found = row.find(name);
   return found == row.end() || found->is_null() ? nullptr : &*found;
+}
+
+void refuse_images(const Json& row) {
+  for (const char* name : kImageColumns) {
+    const Json* value = column(row, name);
+    if (value == nullptr || value->empty() || *value == "") continue;
+    throw InputError(
+        "the row has `{}`, but image and video input is not implemented; to train on the text "
+        "alone, remove that column",
+        name);
+  }
 }
 
 std::vector<int32_t> integers_of(const Json& list, std::string_view name) {
@@ -86,6 +100,7 @@ RowParser::RowParser(std::map<std::string, std::string> columns) : columns_(std:
 std::vector<std::string> RowParser::wanted_columns() const {
   std::vector<std::string> wanted = our_columns();
   for (const auto& entry : columns_) wanted.push_back(entry.second);
+  wanted.insert(wanted.end(), kImageColumns.begin(), kImageColumns.end());
   return wanted;
 }
 
@@ -133,6 +148,7 @@ std::string RowParser::kind_of(const Json& row) const {
 }
 
 Content RowParser::parse(const Json& row) {
+  refuse_images(row);
   const std::string kind = kind_of(row);
   if (kind == "input_ids") return parse_tokens(row);
   if (kind != "text") return parse_conversation(row, kind);

@@ -71,7 +71,7 @@ Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& cons
   return claim;
 }
 
-/// Returns the model's files, with the dtypes that the run first started from.
+/// Returns the model's files, with the dtypes and carried tensors that the run first started from.
 ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trainer,
                            Console& console) {
   Findings findings;
@@ -85,9 +85,11 @@ ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trai
     console.say(fmt::format("resuming from {}", checkpoint->path().string()));
     trainer.resume(*checkpoint);
     files.dtypes = checkpoint->dtypes();
+    files.carried = checkpoint->carried();
   } else {
     trainer.start();
   }
+  hold_own_share(files.carried, trainer.groups().along(Axis::world));
   return files;
 }
 

@@ -49,8 +49,8 @@ class CheckpointWriter {
  private:
   struct Pending {
     Progress progress;
-    std::vector<SavedParam> params;                      ///< On rank 0.
-    std::shared_future<std::optional<SavedFile>> shard;  ///< No file if this rank owns nothing.
+    std::vector<SavedParam> params;                    ///< On rank 0.
+    std::shared_future<std::vector<SavedFile>> files;  ///< None if this rank owns nothing.
   };
 
   void publish_step(Manifest manifest) const;
@@ -74,6 +74,7 @@ class Checkpoint {
   const Json& recipe() const { return manifest_.recipe; }
   /// Those that the weights first came in.
   Dtypes dtypes() const;
+  Carried carried() const { return saved_carried(path_, manifest_.files); }
 
   /// Throws InputError unless it has exactly these parameters, in these shapes.
   void require_params(const Declarations& model) const;

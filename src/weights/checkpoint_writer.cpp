@@ -34,18 +34,6 @@ std::vector<SavedParam> describe_params(const CheckpointContext& context,
   return params;
 }
 
-/// All ranks' files. That it returns proves that all of them are on the disk.
-std::vector<SavedFile> gather_files(const Groups& groups, const std::optional<SavedFile>& own) {
-  const std::string report = own ? Json::array({own->name, own->bytes, own->checksum}).dump() : "";
-  std::vector<SavedFile> files;
-  for (const std::string& text : gather_texts(groups, Axis::world, report, "checkpoint files")) {
-    if (text.empty()) continue;
-    const Json fields = Json::parse(text);
-    files.push_back({.name = fields[0], .bytes = fields[1], .checksum = fields[2]});
-  }
-  return files;
-}
-
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(Path checkpoints_folder, const CheckpointSettings& settings,
@@ -69,14 +57,15 @@ void CheckpointWriter::save(const Progress& progress, const std::vector<StateTen
                                        /*copy=*/true);
     }
   }
-  auto write = [partial = partial_folder(folder_, progress.step), rank = context_.groups.rank(),
+  auto write = [partial = partial_folder(folder_, progress.step),
+                &world = context_.groups.along(Axis::world), &carried = context_.model.carried,
                 tensors = std::move(owned)]() mutable {
-    return write_shard(partial, rank, std::exchange(tensors, {}));
+    return write_rank_files(partial, world, std::exchange(tensors, {}), carried);
   };
   pending_ =
       Pending{.progress = progress,
               .params = std::move(params),
-              .shard = std::async(settings_.async ? std::launch::async : std::launch::deferred,
+              .files = std::async(settings_.async ? std::launch::async : std::launch::deferred,
                                   std::move(write))};
   if (!settings_.async) finish();
 }
@@ -84,9 +73,9 @@ void CheckpointWriter::save(const Progress& progress, const std::vector<StateTen
 void CheckpointWriter::poll() {
   if (!pending_) return;
   const bool is_writing =
-      pending_->shard.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+      pending_->files.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
   // A failed write ends the run now, not when the slowest rank is done.
-  if (!is_writing) pending_->shard.get();
+  if (!is_writing) pending_->files.get();
   if (!holds_on_any_rank(context_.groups, is_writing, "checkpoint progress")) finish();
 }
 
@@ -94,7 +83,7 @@ void CheckpointWriter::finish() {
   if (!pending_) return;
   Pending pending = std::move(*pending_);
   pending_.reset();
-  std::vector<SavedFile> files = gather_files(context_.groups, pending.shard.get());
+  std::vector<SavedFile> files = gather_files(context_.groups, pending.files.get());
   if (context_.groups.rank() == 0) {
     Manifest manifest{.progress = pending.progress,
                       .files = std::move(files),

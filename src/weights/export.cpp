@@ -11,10 +11,12 @@
 namespace lockstep {
 namespace {
 
-/// Writes this rank's share of the files, from shards that `params` describes.
+/// Writes this rank's share of the files, from shards that `params` and `saved` describe.
 void write_own_files(const Path& folder, const CheckpointContext& context, const Path& shards,
-                     const std::vector<SavedParam>& params) {
-  const FolderWriter writer(context.plan.model, context.model);
+                     const std::vector<SavedParam>& params, const std::vector<SavedFile>& saved) {
+  ModelFiles files = context.model;
+  files.carried = saved_carried(shards, saved);
+  const FolderWriter writer(context.plan.model, files);
   const Group& world = context.groups.along(Axis::world);
   if (world.rank() == 0) writer.write_texts(folder);
   ShardReader reader(shards, params);
@@ -37,11 +39,14 @@ void export_model(const Path& folder, const CheckpointContext& context, const Pa
   if (checkpoint_of_these_weights) {
     const Checkpoint checkpoint(*checkpoint_of_these_weights);
     checkpoint.require_params(context.plan.model);
-    write_own_files(partial, context, checkpoint.path(), checkpoint.manifest().params);
+    write_own_files(partial, context, checkpoint.path(), checkpoint.manifest().params,
+                    checkpoint.manifest().files);
   } else {
-    write_shard(temporary_shards, groups.rank(), owned_tensors(context.plan, store.state()));
-    groups.barrier("export shards");
-    write_own_files(partial, context, temporary_shards, saved_boxes(context.plan));
+    const std::vector<SavedFile> own =
+        write_rank_files(temporary_shards, groups.along(Axis::world),
+                         owned_tensors(context.plan, store.state()), context.model.carried);
+    write_own_files(partial, context, temporary_shards, saved_boxes(context.plan),
+                    gather_files(groups, own));
   }
   groups.barrier("export files");
 

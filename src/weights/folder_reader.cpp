@@ -43,6 +43,7 @@ FolderReader::FolderReader(Path folder, const Declarations& model, const NameMap
   } else {
     open_shards();
   }
+  take_carried(names);
   for (const ParamSpec& spec : model.params) {
     located_[spec.name] = locate(spec, rule_of(spec, names));
   }
@@ -86,6 +87,19 @@ void FolderReader::open_shards() {
     throw InputError("{} puts tensor '{}' in {}, which lacks it; fetch the model again",
                      index.string(), tensor, shard);
   }
+}
+
+void FolderReader::take_carried(const NameMap& names) {
+  for (const SafetensorsFile& file : files_) {
+    const auto carrier = std::make_shared<CarriedFile>(file.path());
+    for (const TensorInfo& info : file.tensors()) {
+      std::optional<std::string> name = carried_name(names, info.name);
+      if (!name) continue;
+      carried_.push_back(carrier->carry(info, std::move(*name)));
+      stored_.erase(info.name);
+    }
+  }
+  carried_ = in_order(std::move(carried_), folder_);
 }
 
 // If no spelling is complete, the one that comes nearest gives the most useful complaints.
@@ -191,6 +205,17 @@ void FolderReader::require_equal_copies(const ParamSpec& spec) {
           folder_.string(), copy.name, located.parts.front().name);
     }
   }
+}
+
+std::set<std::string> tensor_names(const Path& folder) {
+  std::set<std::string> names;
+  if (std::filesystem::exists(folder / kWeightsFile)) {
+    const SafetensorsFile file(folder / kWeightsFile);
+    for (const TensorInfo& info : file.tensors()) names.insert(info.name);
+  } else {
+    for (const auto& [tensor, shard] : read_weight_map(folder / kIndexFile)) names.insert(tensor);
+  }
+  return names;
 }
 
 }  // namespace lockstep

@@ -23,25 +23,32 @@ std::vector<FileTensor> written_tensors(const ParamSpec& spec, const NameMap& na
 
 FolderWriter::FolderWriter(const Declarations& model, const ModelFiles& files, int64_t shard_bytes)
     : files_(files), shards_(1) {
-  int64_t filled = 0;
   for (const ParamSpec& spec : model.params) {
-    const at::ScalarType dtype = files.dtype(spec);
     for (FileTensor& tensor : written_tensors(spec, files.names)) {
-      const int64_t bytes = tensor.box.elements() * static_cast<int64_t>(c10::elementSize(dtype));
-      if (filled > 0 && filled + bytes > shard_bytes) {
-        shards_.emplace_back();
-        filled = 0;
-      }
-      shards_.back().push_back({.spec = &spec, .tensor = std::move(tensor), .dtype = dtype});
-      filled += bytes;
-      total_bytes_ += bytes;
+      add({.spec = &spec, .tensor = std::move(tensor), .dtype = files.dtype(spec)}, shard_bytes);
     }
+  }
+  for (const CarriedTensor& carried : files.carried) {
+    const auto& [name, dtype, shape] = carried.info;
+    add({.tensor = {name, shape}, .dtype = dtype, .carried = &carried}, shard_bytes);
   }
   // With the widest dtypes first every tensor is aligned, and can be used where it is mapped.
   for (std::vector<Entry>& shard : shards_) {
     std::ranges::stable_sort(shard, std::greater(),
                              [](const Entry& entry) { return c10::elementSize(entry.dtype); });
   }
+}
+
+void FolderWriter::add(Entry entry, int64_t shard_bytes) {
+  const int64_t bytes = c10::multiply_integers(entry.tensor.shape) *
+                        static_cast<int64_t>(c10::elementSize(entry.dtype));
+  if (last_shard_bytes_ > 0 && last_shard_bytes_ + bytes > shard_bytes) {
+    shards_.emplace_back();
+    last_shard_bytes_ = 0;
+  }
+  shards_.back().push_back(std::move(entry));
+  last_shard_bytes_ += bytes;
+  total_bytes_ += bytes;
 }
 
 std::string FolderWriter::shard_name(int64_t index) const {
@@ -57,6 +64,10 @@ void FolderWriter::write_weights(const Path& folder, int64_t index, WeightReader
   }
   SafetensorsWriter writer(folder / shard_name(index), std::move(header));
   for (const Entry& entry : shards_[index]) {
+    if (entry.carried != nullptr) {
+      writer.append(entry.carried->read());
+      continue;
+    }
     for (const Box& chunk : row_chunks(entry.tensor.box)) {
       const at::Tensor values = at::empty({chunk.rows.size(), chunk.columns.size()}, entry.dtype);
       reader.read(*entry.spec, chunk, values);

@@ -34,12 +34,15 @@ class FolderWriter {
     const ParamSpec* spec = nullptr;
     FileTensor tensor;
     at::ScalarType dtype = at::kFloat;
+    const CarriedTensor* carried = nullptr;  ///< Set instead of `spec`.
   };
 
+  void add(Entry entry, int64_t shard_bytes);
   std::string shard_name(int64_t index) const;
 
   const ModelFiles& files_;
   std::vector<std::vector<Entry>> shards_;
+  int64_t last_shard_bytes_ = 0;
   int64_t total_bytes_ = 0;
 };
 

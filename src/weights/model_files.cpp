@@ -47,6 +47,12 @@ Dtypes check_source(const ModelSource& source, const Declarations& model, const 
                                                       : check_folder(*source.weights, model, names);
 }
 
+Carried carried_by(const ModelSource& source, const Declarations& model, const NameMap& names) {
+  if (!source.weights) return {};
+  if (source.kind == ModelSource::Kind::checkpoint) return Checkpoint(*source.weights).carried();
+  return names.carried.empty() ? Carried{} : FolderReader(*source.weights, model, names).carried();
+}
+
 void load_weights(const ModelSource& source, const Plan& plan, const NameMap& names,
                   const ParamStore& store, int64_t seed) {
   if (!source.weights) {

@@ -11,6 +11,7 @@
 #include "parallel/store.h"
 #include "plan/plan.h"
 #include "recipe/node.h"
+#include "weights/carried.h"
 #include "weights/folder.h"
 #include "weights/model_source.h"
 #include "weights/name_map.h"
@@ -28,6 +29,7 @@ struct ModelFiles {
   Texts companions;
   /// The dtype that each parameter came in. One that is not listed has that of its master copy.
   Dtypes dtypes;
+  Carried carried;
 
   at::ScalarType dtype(const ParamSpec& spec) const;
 };
@@ -35,6 +37,9 @@ struct ModelFiles {
 /// Throws one InputError that lists the missing, extra and misshapen tensors. It reads headers, and
 /// of the weights only those that must equal each other. Returns the dtypes that they came in.
 Dtypes check_source(const ModelSource& source, const Declarations& model, const NameMap& names);
+
+/// The tensors that are carried along, of a source that has passed that check.
+Carried carried_by(const ModelSource& source, const Declarations& model, const NameMap& names);
 
 /// Fills the master copies, reading only this rank's boxes; of a checkpoint it verifies the files
 /// that they lie in. Not collective. Call refresh() on the store afterwards.

@@ -20,7 +20,16 @@ struct NameRule {
   std::vector<std::string> unwritten_copies;
 };
 
+/// Tensors whose names start with `stored` belong to no parameter, and are carried along. They are
+/// written with `written` in its place.
+struct CarriedPrefix {
+  std::string stored;
+  std::string written;
+};
+
 /// By our name. A parameter without a rule goes by its own name, whole.
-using NameMap = std::map<std::string, NameRule>;
+struct NameMap : std::map<std::string, NameRule> {
+  std::vector<CarriedPrefix> carried;  ///< The first that fits a tensor applies.
+};
 
 }  // namespace lockstep

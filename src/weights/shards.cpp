@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "weights/gather.h"
 
 namespace lockstep {
 namespace {
@@ -50,6 +51,29 @@ std::optional<SavedFile> write_shard(const Path& folder, int rank,
   file.checksum = writer.finish();
   file.bytes = static_cast<int64_t>(std::filesystem::file_size(folder / file.name));
   return file;
+}
+
+std::vector<SavedFile> write_rank_files(const Path& folder, const Group& world,
+                                        const std::vector<OwnedTensor>& tensors,
+                                        const Carried& carried) {
+  std::vector<SavedFile> files;
+  if (auto file = write_shard(folder, world.rank(), tensors)) files.push_back(std::move(*file));
+  if (auto file = write_own_share(folder, carried, world)) files.push_back(std::move(*file));
+  return files;
+}
+
+std::vector<SavedFile> gather_files(const Groups& groups, const std::vector<SavedFile>& own) {
+  Json report = Json::array();
+  for (const SavedFile& file : own) {
+    report.push_back(Json::array({file.name, file.bytes, file.checksum}));
+  }
+  std::vector<SavedFile> files;
+  for (const std::string& text : gather_texts(groups, Axis::world, report.dump(), "saved files")) {
+    for (const Json& fields : Json::parse(text)) {
+      files.push_back({.name = fields[0], .bytes = fields[1], .checksum = fields[2]});
+    }
+  }
+  return files;
 }
 
 std::vector<SavedParam> saved_boxes(const Plan& plan) {

@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "formats/safetensors.h"
+#include "parallel/groups.h"
 #include "parallel/shard.h"
 #include "plan/plan.h"
+#include "weights/carried.h"
 #include "weights/manifest.h"
 #include "weights/reader.h"
 
@@ -29,6 +31,14 @@ std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<State
 /// Returns once the file is on the disk. A rank that owns nothing writes none.
 std::optional<SavedFile> write_shard(const Path& folder, int rank,
                                      const std::vector<OwnedTensor>& tensors);
+
+/// That file, and one with the rank's share of the carried tensors. Not collective.
+std::vector<SavedFile> write_rank_files(const Path& folder, const Group& world,
+                                        const std::vector<OwnedTensor>& tensors,
+                                        const Carried& carried);
+
+/// All ranks' files. That it returns proves that all of them are on the disk. Collective.
+std::vector<SavedFile> gather_files(const Groups& groups, const std::vector<SavedFile>& own);
 
 /// By ParamId: the name, the shape, and who owns which box.
 std::vector<SavedParam> saved_boxes(const Plan& plan);

@@ -152,6 +152,64 @@ TEST(ModelFolder, SaysHowToTrainWithoutAnAbsentPredictionLayer) {
               AllOf(HasSubstr("mtp.second"), Not(HasSubstr("nextn"))));
 }
 
+/// With values that a trip through fp32 would change, and a shape that no parameter has.
+Tensors carried_tensors(const std::string& prefix) {
+  return {{prefix + "patches", at::randn({2, 3, 2, 2, 2}).to(at::kBFloat16)},
+          {prefix + "exact", at::tensor({0.1, 1e-300})},
+          {prefix + "packed", at::arange(5).to(at::kByte)},
+          {prefix + "scalar", at::scalar_tensor(7, at::kLong)},
+          {prefix + "empty", at::zeros({0, 3})}};
+}
+
+TEST(ModelFolder, CarriesTensorsThroughCheckpointsAndExportsAfterTheirSourceIsGone) {
+  for (const Layout& layout : toy_layouts()) {
+    const Scratch scratch;
+    Tensors stored = toy_tensors();
+    Tensors expected = stored;
+    expected["embed_again"] = expected["embed"];
+    for (const auto& [name, tensor] : carried_tensors("")) {
+      stored["old." + name] = expected["tower." + name] = tensor;
+    }
+    const ModelSource source = write_folder(scratch, stored);
+    on_ranks(layout, [&](ToyRank& rank) {
+      rank.files.names.carried = {{"old.", "tower."}};
+      rank.files.carried = carried_by(source, rank.plan.model, rank.files.names);
+      load_weights(source, rank.plan, rank.files.names, rank.store, 0);
+      hold_own_share(rank.files.carried, rank.groups.along(Axis::world));
+      rank.groups.barrier("loaded");
+      if (rank.groups.rank() == 0) fs::remove_all(scratch / "model");
+      export_model(scratch / "direct", rank.context(), rank.store, std::nullopt);
+      CheckpointWriter(scratch / "saved", {}, rank.context()).save({.step = 1}, rank.state());
+    });
+    on_ranks({.data = 2}, [&](ToyRank& rank) {
+      const ModelSource saved = locate(scratch / "saved");
+      rank.files.carried = carried_by(saved, rank.plan.model, {});
+      load_weights(saved, rank.plan, {}, rank.store, 0);
+      export_model(scratch / "later", rank.context(), rank.store, std::nullopt);
+    });
+    expect_same(read_tensors(scratch / "direct/model.safetensors"), expected);
+    expect_same(read_tensors(scratch / "later/model.safetensors"), expected);
+
+    flip_last_byte(scratch / "saved/step-1/carried-00000.safetensors");
+    EXPECT_THAT(error_of([&] { Checkpoint(scratch / "saved/step-1").carried().front().read(); }),
+                HasSubstr("carried-00000.safetensors"));
+  }
+}
+
+TEST(ModelFolder, CarriesOnlyWhatTheFamilyNames) {
+  NameMap names = toy_names();
+  names.carried = {{"old.", "tower."}, {"tower.", "tower."}};
+  const auto complaint_with = [&](const std::string& name) {
+    Tensors tensors = toy_tensors();
+    tensors["tower.a"] = tensors[name] = at::ones({2});
+    const Scratch scratch;
+    return error_of([&] { check_source(write_folder(scratch, tensors), toy_model(), names); });
+  };
+  EXPECT_EQ(complaint_with("old.b"), "(no error)");
+  EXPECT_THAT(complaint_with("old.a"), HasSubstr("'tower.a' under two of its names"));
+  EXPECT_THAT(complaint_with("towers.b"), HasSubstr("no place (1):\n    towers.b"));
+}
+
 TEST(ModelFolder, RefusesQuantisedWeights) {
   Tensors tensors = toy_tensors();
   tensors["0.q"] = at::zeros({8, 3}).to(at::kFloat8_e4m3fn);

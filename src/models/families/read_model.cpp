@@ -8,6 +8,7 @@
 
 #include "base/text.h"
 #include "models/families/family.h"
+#include "models/families/unused_mtp.h"
 
 namespace lockstep {
 namespace {
@@ -58,6 +59,7 @@ ModelDescription describe(const Family& family, const Node& config, const Recipe
     return decoder_names(any, family.expert_names);
   };
   model.names = model.names_of(model.config);
+  carry_unused_mtp(source, model.config, model.names);
 
   describe_dtype(reader, source, exported);
   reader.mark_idle("quantization_config", "weights are never quantised");
@@ -84,6 +86,7 @@ std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSour
   if (family == nullptr) return std::nullopt;
 
   Findings own;
+  settle_mtp_count(recipe, source, config, own);
   ModelDescription model = describe(*family, config, recipe, source, own);
   for (const Finding& finding : own.all()) findings.add(finding);
   if (own.has_errors()) return std::nullopt;

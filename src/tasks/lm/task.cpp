@@ -67,7 +67,10 @@ class LmTask final : public Task {
     };
   }
 
-  void open_weights() override { files_.dtypes = check_source(source_, plan_.model, files_.names); }
+  void open_weights() override {
+    files_.dtypes = check_source(source_, plan_.model, files_.names);
+    files_.carried = carried_by(source_, plan_.model, files_.names);
+  }
 
   void open_data(Findings& findings) override {
     const DataNeeds needs{.vocabulary = model_.config().vocabulary,

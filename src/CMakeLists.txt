@@ -36,13 +36,15 @@ lockstep_module(tasks torch USES engine dialects)
 
 lockstep_module(check torch USES tasks)
 
+lockstep_module(convert torch USES tasks)
+
 lockstep_module(launch torch USES comm)
 
-lockstep_module(cli torch USES check launch LINKS CLI11::CLI11)
+lockstep_module(cli torch USES check convert launch LINKS CLI11::CLI11)
 
 add_library(lockstep INTERFACE)
 add_library(lockstep::lockstep ALIAS lockstep)
-target_link_libraries(lockstep INTERFACE lockstep_check lockstep_launch)
+target_link_libraries(lockstep INTERFACE lockstep_check lockstep_convert lockstep_launch)
 
 add_executable(lockstep_binary cli/main.cpp)
 lockstep_use(lockstep_binary torch)

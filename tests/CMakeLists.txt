@@ -19,6 +19,8 @@ foreach(name IN LISTS modules)
   target_link_libraries(${name}_test PRIVATE lockstep_${name} GTest::gmock_main)
   add_test(NAME ${name} COMMAND ${name}_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+# Plans and adapters are tested by comparing runs.
+target_link_libraries(convert_test PRIVATE lockstep_check)
 
 # Lets the tests against PyTorch see gradients, and use thread ranks.
 add_executable(lockstep_probe support/probe.cpp)

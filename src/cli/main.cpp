@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/inspect.h"
 #include "cli/prepare.h"
 #include "ops/memory.h"
 
@@ -22,6 +23,7 @@ int run(int argc, char** argv) {
   lockstep::add_train_command(app, invocation);
   lockstep::add_eval_command(app, invocation);
   lockstep::add_prepare_command(app);
+  lockstep::add_inspect_command(app, invocation);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -99,6 +101,8 @@ struct ModelConfig {
   std::optional<HyperConfig> hyper;
   std::vector<LayerConfig> layers;
   std::optional<LayerConfig> mtp_layer;
+  /// The blocks that every tensor rank holds whole, such as "layers.3.attention".
+  std::set<std::string> whole_blocks;
 };
 
 }  // namespace lockstep

@@ -11,12 +11,29 @@ namespace lockstep {
 
 ForwardContext::ForwardContext(const ParamStore& store, const Groups& groups, TokenBatch batch,
                                const RopeConfig& rope, std::optional<TrainingStep> training)
-    : store_(store), groups_(groups), batch_(std::move(batch)), training_(std::move(training)) {
+    : store_(store),
+      groups_(groups),
+      batch_(std::move(batch)),
+      training_(std::move(training)),
+      tensor_group_(&groups.along(Axis::tensor)) {
   const at::Tensor positions = batch_.positions(Tokens::context).to(at::kFloat);
   const at::Tensor angles = at::outer(positions, at::tensor(rope.frequencies));
   rotation_ = {.cos = on_device(angles.cos().mul_(rope.amplitude)),
                .sin = on_device(angles.sin().mul_(rope.amplitude)),
                .pairing = rope.pairing};
+}
+
+Group& ForwardContext::along(Axis axis) const {
+  return axis == Axis::tensor ? *tensor_group_ : groups_.along(axis);
+}
+
+const ForwardContext& ForwardContext::without_tensor_ranks() const {
+  if (!without_tensor_ranks_) {
+    without_tensor_ranks_ = std::make_shared<ForwardContext>(*this);
+    // A rank's only counterpart on its own stage is itself.
+    without_tensor_ranks_->tensor_group_ = &groups_.across_stages({groups_.stage()});
+  }
+  return *without_tensor_ranks_;
 }
 
 ops::Rotation ForwardContext::rotation(int64_t first_channel) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -45,7 +46,10 @@ class ForwardContext {
 
   const TokenBatch& batch() const { return batch_; }
   const ops::Weight& weight(ParamId id) const { return store_.weight(id); }
-  Group& along(Axis axis) const { return groups_.along(axis); }
+  Group& along(Axis axis) const;
+
+  /// For a block that this rank holds whole: the same, but alone on the tensor axis.
+  const ForwardContext& without_tensor_ranks() const;
 
   at::Tensor on_device(const at::Tensor& host) const { return host.to(groups_.device()); }
 
@@ -72,6 +76,8 @@ class ForwardContext {
   TokenBatch batch_;
   ops::Rotation rotation_;
   std::optional<TrainingStep> training_;
+  Group* tensor_group_;
+  mutable std::shared_ptr<ForwardContext> without_tensor_ranks_;  ///< Made on first use.
 };
 
 }  // namespace lockstep

@@ -9,6 +9,7 @@
 #include "models/blocks/head.h"
 #include "models/blocks/layer.h"
 #include "models/blocks/mtp.h"
+#include "models/tensor_plan/placement.h"
 
 namespace lockstep {
 
@@ -36,6 +37,10 @@ LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
   }
   const Site head = start_unit({.name = "head", .timing = Timing::with_backward});
   units_.push_back(std::make_unique<Head>(head, table));
+
+  for (ParamSpec& spec : declarations_.params) {
+    if (config_.whole_blocks.contains(block_of(spec))) spec.split = {};
+  }
 }
 
 Shape LanguageModel::hidden_shape(int64_t local_tokens) const {

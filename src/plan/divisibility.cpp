@@ -46,10 +46,15 @@ void check_degree(const std::vector<Segment>& segments, int64_t degree, const Or
     obstacles.push_back(fmt::format("{} {}", with_commas(segment.granules), segment.what));
   }
   if (obstacles.empty()) return;
+  const auto is_heads = [](const std::string& obstacle) { return obstacle.ends_with("heads"); };
+  const std::string_view other_way =
+      std::ranges::all_of(obstacles, is_heads)
+          ? ", or keep attention whole with parallel.plan='{layers.*.self_attn: replicate}'"
+          : "";
   findings.error(
       "layout-indivisible", origin,
-      fmt::format("cannot spread {} over {} ranks; use one of {}", fmt::join(obstacles, " and "),
-                  degree, fmt::join(working_degrees(segments), ", ")));
+      fmt::format("cannot spread {} over {} ranks; use one of {}{}", fmt::join(obstacles, " and "),
+                  degree, fmt::join(working_degrees(segments), ", "), other_way));
 }
 
 void check_ramp(const Recipe& recipe, const BatchRamp& ramp, int64_t least, Findings& findings) {

@@ -89,7 +89,8 @@ std::string_view rival_of(std::string_view key) {
 
 void apply_override(Node& tree, const Override& change) {
   if (change.value.kind != Node::Kind::null) clear_rival(tree, change.key, change.value);
-  put_override(tree, change, "train.recompute_modules");
+  const bool is_in_plan = is_within(change.key, "parallel.plan");
+  put_override(tree, change, is_in_plan ? "parallel.plan" : "train.recompute_modules");
 }
 
 Recipe load_recipe(Node document, const Path& file, const std::vector<Override>& overrides,

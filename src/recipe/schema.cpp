@@ -47,6 +47,20 @@ ValueType<TaskKind> task_kind() {
   return {known.description, read, known.write};
 }
 
+ValueType<std::map<std::string, std::string>> styles_by_pattern() {
+  using Styles = std::map<std::string, std::string>;
+  const std::string description = "a map from patterns to styles";
+  const auto read = [=](const Node& node) {
+    if (node.kind != Node::Kind::map) refuse_type(node, description);
+    Styles styles;
+    for (const Node& rule : node.children) {
+      if (rule.kind != Node::Kind::null) styles[rule.key] = text("a style").read(rule);
+    }
+    return styles;
+  };
+  return {description, read, [](const Styles& styles) { return Json(styles); }};
+}
+
 void add_run(Table& table, Recipe& recipe) {
   table.add("task", recipe.task, task_kind(), "What is trained: a language model.");
   table.add("output", recipe.output, folder(),
@@ -230,6 +244,9 @@ void add_parallel(Table& table, ParallelSettings& parallel) {
       "Reduces sharded gradients after every micro-batch, or keeps them whole until the last.",
       {{"parallel.shard, parallel.context or parallel.tensor is other than 1",
         parallel.shard != 1 || parallel.context > 1 || parallel.tensor > 1, Severity::note}});
+  table.add("plan", parallel.plan, styles_by_pattern(),
+            "A [tensor-parallel plan](tensor-plans.md) on the model's Hugging Face names. It keeps "
+            "blocks whole, as `layers.*.self_attn: replicate` does, or confirms their split.");
   table.add("timeout_seconds", parallel.timeout_seconds,
             whole(1, std::numeric_limits<int32_t>::max()), "How long a rank waits for another.");
 }

@@ -49,7 +49,7 @@ moe: {balance_loss: 0.001, balance_scope: batch, bias_update_rate: 0.002, force_
 mtp: {loss_weight: 0.1}
 parallel: {tensor: 2, pipeline: 3, chunks: 4, context: 5, expert: 6, shard: -1, schedule: gpipe,
            stages: ["0,2-3", "1,4"], overlap_p2p: false, overlap_b_f: true, context_method: ulysses,
-           accumulation: whole, timeout_seconds: 30}
+           accumulation: whole, plan: {layers.*.mlp: replicate}, timeout_seconds: 30}
 checkpoint: {every: 10, keep: 1, async: true, save_optimizer: false, resume_from: old}
 eval: {every: 11}
 profile: {enabled: true, first_step: 2, last_step: 3, ranks: [0, 4], output: traces,

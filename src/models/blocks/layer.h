@@ -17,7 +17,12 @@ class Layer final : public Segmented {
 
  private:
   void attend(Flow& flow, const ForwardContext& context) const;
+  at::Tensor whole_attention(const at::Tensor& x, std::vector<Statistic>& statistics,
+                             const ForwardContext& context) const;
 
+  std::string attention_name_;
+  bool is_attention_whole_;
+  bool is_mlp_whole_;
   Residual attention_residual_;
   RmsNorm attention_norm_;
   std::unique_ptr<Attention> attention_;

@@ -16,14 +16,17 @@ namespace {
 void check_ulysses(const Recipe& recipe, const ModelConfig& model, Findings& findings) {
   const ParallelSettings& parallel = recipe.parallel;
   if (parallel.context_method != ContextMethod::ulysses) return;
-  for (const LayerConfig& layer : model.layers) {
+  for (size_t index = 0; index < model.layers.size(); ++index) {
+    const LayerConfig& layer = model.layers[index];
     const int64_t heads = std::visit([](const auto& kind) { return kind.heads; }, layer.attention);
-    if (heads % parallel.tensor != 0 || heads / parallel.tensor % parallel.context == 0) continue;
-    findings.error("layout-indivisible", recipe.origin("parallel.context"),
-                   fmt::format("ulysses cannot spread the {} heads of a tensor rank over {} ranks; "
-                               "use one of {}, or parallel.context_method=colossal",
-                               heads / parallel.tensor, parallel.context,
-                               fmt::join(divisors(heads / parallel.tensor), ", ")));
+    const bool is_whole = model.whole_blocks.contains(fmt::format("layers.{}.attention", index));
+    const int64_t tensor = is_whole ? 1 : parallel.tensor;
+    if (heads % tensor != 0 || heads / tensor % parallel.context == 0) continue;
+    findings.error(
+        "layout-indivisible", recipe.origin("parallel.context"),
+        fmt::format("ulysses cannot spread the {} heads of a tensor rank over {} ranks; "
+                    "use one of {}, or parallel.context_method=colossal",
+                    heads / tensor, parallel.context, fmt::join(divisors(heads / tensor), ", ")));
   }
 }
 

@@ -8,6 +8,7 @@
 #include "data/generated.h"
 #include "models/families/read_model.h"
 #include "models/language_model.h"
+#include "models/tensor_plan/recipe_plan.h"
 #include "tasks/lm/checks.h"
 #include "tasks/lm/miniature.h"
 #include "tasks/lm/terms.h"
@@ -144,6 +145,7 @@ std::unique_ptr<Task> plan_lm_task(const Recipe& recipe, int ranks, Findings& fi
   ModelSource source = locate_model(recipe);
   std::optional<ModelDescription> description = read_model(recipe, source, findings);
   if (!description) return nullptr;
+  description->config.whole_blocks = whole_blocks_of(recipe, *description, findings);
   return std::make_unique<LmTask>(recipe, ranks, std::move(source), std::move(*description),
                                   findings);
 }

@@ -1,0 +1,74 @@
+#include "cli/inspect.h"
+
+#include <fmt/format.h>
+
+#include <CLI/CLI.hpp>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "convert/tp_plan/audit.h"
+#include "convert/tp_plan/own_placement.h"
+
+namespace lockstep {
+namespace {
+
+struct InspectFlags {
+  std::string path;
+  std::optional<std::string> tp_plan;
+  std::optional<int64_t> degree;
+  bool json = false;
+};
+
+/// One answer, for people and for programs.
+struct InspectOutput {
+  std::string text;
+  Json json;
+  bool passed = true;
+};
+
+InspectOutput audit_output(const InspectFlags& flags) {
+  Findings findings;
+  const tp::WrittenPlan plan = tp::read_plan(*flags.tp_plan, findings);
+  const tp::Audit audit =
+      tp::audit_plan(tp::read_shapes(flags.path), plan, flags.degree, std::move(findings));
+  return {to_text(audit), to_json(audit), audit.passed()};
+}
+
+InspectOutput placement_output(const Path& path) {
+  const OwnPlacement placement = own_placement(path);
+  return {to_text(placement), to_json(placement)};
+}
+
+int inspect(const InspectFlags& flags) {
+  const InspectOutput output = flags.tp_plan ? audit_output(flags) : placement_output(flags.path);
+  if (flags.json) {
+    fmt::print("{}\n", output.json.dump(-1, ' ', false, Json::error_handler_t::replace));
+  } else {
+    fmt::print("{}", output.text);
+  }
+  return output.passed ? 0 : 1;
+}
+
+}  // namespace
+
+void add_inspect_command(CLI::App& app, Invocation& invocation) {
+  constexpr int64_t kLargestDegree = 1 << 20;
+  CLI::App* command =
+      app.add_subcommand("inspect", "Show where a model's tensors go, or audit a plan for them");
+  command->footer("Example: lockstep inspect models/mixtral --tp-plan plan.json --tp 8");
+  const auto flags = std::make_shared<InspectFlags>();
+  command->add_option("PATH", flags->path, "A model's folder or config.json, or a list of tensors")
+      ->required();
+  CLI::Option* plan = command->add_option("--tp-plan", flags->tp_plan,
+                                          "Audit this transformers plan, in JSON or YAML");
+  command->add_option("--tp", flags->degree, "The degree that the plan's splits must divide by")
+      ->check(CLI::Range(int64_t{1}, kLargestDegree))
+      ->needs(plan);
+  command->add_flag("--json", flags->json, "Print the result as JSON");
+  command->callback([flags, &invocation] { invocation.status = inspect(*flags); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,165 @@
+#include "convert/tp_plan/audit.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "convert/tp_plan/checks.h"
+#include "convert/tp_plan/text_table.h"
+
+namespace lockstep::tp {
+namespace {
+
+std::vector<const Kind*> kinds_under(const Coverage& coverage, size_t rule) {
+  std::vector<const Kind*> kinds;
+  for (const Kind& kind : coverage.kinds) {
+    if (kind.rule == rule || std::ranges::count(kind.enclosing_rules, rule) > 0) {
+      kinds.push_back(&kind);
+    }
+  }
+  return kinds;
+}
+
+/// The largest first.
+std::vector<const Kind*> whole_kinds(const Coverage& coverage) {
+  std::vector<const Kind*> kinds;
+  for (const Kind& kind : coverage.kinds) {
+    if (!coverage.is_split(kind)) kinds.push_back(&kind);
+  }
+  std::ranges::stable_sort(kinds, std::greater{}, &Kind::elements);
+  return kinds;
+}
+
+int64_t elements_in(const std::vector<const Kind*>& kinds) {
+  int64_t elements = 0;
+  for (const Kind* kind : kinds) elements += kind->elements();
+  return elements;
+}
+
+double share_of(const Coverage& coverage, int64_t elements) {
+  return static_cast<double>(elements) /
+         static_cast<double>(std::max<int64_t>(1, coverage.elements));
+}
+
+std::string describe_kind(const Kind& kind) {
+  return fmt::format("{} × {} {}", with_commas(kind.count), kind.name, kind.shape);
+}
+
+bool is_worth_listing(const Rule& rule) { return !rule.is_implied || rule.tensors > 0; }
+
+std::string rules_table(const Coverage& coverage) {
+  std::vector<TextRow> rows{{"rule", "style", "matches"}};
+  for (size_t index = 0; index < coverage.rules.size(); ++index) {
+    const Rule& rule = coverage.rules[index];
+    if (!is_worth_listing(rule)) continue;
+    TextRow row{rule.written.pattern + (rule.is_implied ? " (implied)" : ""), rule.written.style,
+                "nothing"};
+    if (rule.tensors == 0) rows.push_back(row);
+    for (const Kind* kind : kinds_under(coverage, index)) {
+      row.back() = describe_kind(*kind);
+      rows.push_back(std::exchange(row, {"", "", ""}));
+    }
+  }
+  return text_table(rows);
+}
+
+std::string whole_table(const Coverage& coverage) {
+  const std::vector<const Kind*> kinds = whole_kinds(coverage);
+  std::string text =
+      fmt::format("Whole on every rank: {:.1f}% of {} weights\n",
+                  100 * share_of(coverage, elements_in(kinds)), with_commas(coverage.elements));
+  for (const Kind* kind : kinds) {
+    text += fmt::format("{:6.1f}%  {}\n", 100 * share_of(coverage, kind->elements()),
+                        describe_kind(*kind));
+  }
+  return text;
+}
+
+Json kinds_json(const std::vector<const Kind*>& kinds) {
+  Json list = Json::array();
+  for (const Kind* kind : kinds) {
+    list.push_back({{"name", kind->name},
+                    {"shape", kind->shape},
+                    {"tensors", kind->count},
+                    {"elements", kind->elements()}});
+  }
+  return list;
+}
+
+Json line_or_null(const Place& place) { return place.line > 0 ? Json(place.line) : Json(); }
+
+Json rules_json(const Coverage& coverage) {
+  Json rules = Json::array();
+  for (size_t index = 0; index < coverage.rules.size(); ++index) {
+    const Rule& rule = coverage.rules[index];
+    if (!is_worth_listing(rule)) continue;
+    rules.push_back({{"pattern", rule.written.pattern},
+                     {"style", rule.written.style},
+                     {"line", line_or_null(rule.written.origin.place)},
+                     {"implied", rule.is_implied},
+                     {"tensors", rule.tensors},
+                     {"matches", kinds_json(kinds_under(coverage, index))}});
+  }
+  return rules;
+}
+
+}  // namespace
+
+Audit audit_plan(const ModelShapes& model, const WrittenPlan& plan, std::optional<int64_t> degree,
+                 Findings findings) {
+  const auto count = [&](std::string_view key) -> std::optional<int64_t> {
+    const Node* value = config_value(model, plan, key);
+    if (value == nullptr || !value->scalar.is_number_integer()) return std::nullopt;
+    const auto number = value->scalar.get<int64_t>();
+    return number > 0 ? std::optional(number) : std::nullopt;
+  };
+  Audit audit{.coverage = cover(model, plan), .degree = degree, .findings = std::move(findings)};
+  check_rules(audit.coverage, audit.findings);
+  check_whole_tensors(audit.coverage, audit.findings);
+  check_pairs(audit.coverage, audit.findings);
+  const HeadCounts heads{count("num_attention_heads"), count("num_key_value_heads")};
+  audit.working_degrees = check_division(audit.coverage, heads, degree, audit.findings);
+  return audit;
+}
+
+std::string to_text(const Audit& audit) {
+  std::string text =
+      fmt::format("{}\n{}\n", rules_table(audit.coverage), whole_table(audit.coverage));
+  if (!audit.working_degrees.empty()) {
+    text += fmt::format("Degrees that divide every split: {}\n\n",
+                        fmt::join(audit.working_degrees, ", "));
+  }
+  for (const Finding& finding : audit.findings.all()) text += to_string(finding) + "\n";
+  const auto counted = [&](Severity severity) {
+    const int64_t count = audit.findings.count(severity);
+    return fmt::format("{} {}{}", count, name_of(severity), count == 1 ? "" : "s");
+  };
+  return fmt::format("{}The plan {}: {}, {}\n", text, audit.passed() ? "passes" : "fails",
+                     counted(Severity::error), counted(Severity::warning));
+}
+
+Json to_json(const Audit& audit) {
+  Json findings = Json::array();
+  for (const Finding& finding : audit.findings.all()) {
+    findings.push_back({{"severity", name_of(finding.severity)},
+                        {"code", finding.code},
+                        {"key", finding.origin.key},
+                        {"line", line_or_null(finding.origin.place)},
+                        {"message", finding.message}});
+  }
+  const std::vector<const Kind*> whole = whole_kinds(audit.coverage);
+  return {{"passed", audit.passed()},
+          {"degree", audit.degree ? Json(*audit.degree) : Json()},
+          {"degrees", audit.working_degrees},
+          {"prefix", audit.coverage.prefix},
+          {"elements", audit.coverage.elements},
+          {"whole_share", share_of(audit.coverage, elements_in(whole))},
+          {"rules", rules_json(audit.coverage)},
+          {"whole", kinds_json(whole)},
+          {"findings", std::move(findings)}};
+}
+
+}  // namespace lockstep::tp

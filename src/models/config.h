@@ -2,8 +2,6 @@
 
 #include <cstdint>
 #include <optional>
-#include <set>
-#include <string>
 #include <variant>
 #include <vector>
 
@@ -76,6 +74,9 @@ struct MoeConfig {
 struct LayerConfig {
   std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
   std::variant<MlpConfig, MoeConfig> feed_forward;
+  // Whether every tensor rank holds the block whole, instead of its declared part.
+  bool is_attention_whole = false;
+  bool is_mlp_whole = false;
 
   bool operator==(const LayerConfig&) const = default;
 };
@@ -101,8 +102,6 @@ struct ModelConfig {
   std::optional<HyperConfig> hyper;
   std::vector<LayerConfig> layers;
   std::optional<LayerConfig> mtp_layer;
-  /// The blocks that every tensor rank holds whole, such as "layers.3.attention".
-  std::set<std::string> whole_blocks;
 };
 
 }  // namespace lockstep

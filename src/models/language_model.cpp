@@ -37,9 +37,20 @@ LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
   }
   const Site head = start_unit({.name = "head", .timing = Timing::with_backward});
   units_.push_back(std::make_unique<Head>(head, table));
+  unsplit_whole_blocks();
+}
 
-  for (ParamSpec& spec : declarations_.params) {
-    if (config_.whole_blocks.contains(block_of(spec))) spec.split = {};
+void LanguageModel::unsplit_whole_blocks() {
+  for (const UnitSpec& unit : declarations_.units) {
+    if (!unit.layer) continue;
+    const LayerConfig& layer =
+        *unit.layer < declarations_.layers ? config_.layers[*unit.layer] : *config_.mtp_layer;
+    for (const ParamId id : unit.params) {
+      const std::string block = block_of(declarations_.params[id]);
+      if (block.empty()) continue;
+      const bool is_whole = block.ends_with(".mlp") ? layer.is_mlp_whole : layer.is_attention_whole;
+      if (is_whole) declarations_.params[id].split = {};
+    }
   }
 }
 

@@ -27,6 +27,8 @@ class LanguageModel {
   Shape hidden_shape(int64_t local_tokens) const;
 
  private:
+  void unsplit_whole_blocks();
+
   ModelConfig config_;
   Declarations declarations_;
   std::vector<std::unique_ptr<Segmented>> units_;

@@ -30,8 +30,8 @@ std::unique_ptr<Segmented> make_feed_forward(const Site& site, const LayerConfig
 
 Layer::Layer(const Site& site, const LayerConfig& config)
     : attention_name_(site.scope.full_name("attention")),
-      is_attention_whole_(site.model.whole_blocks.contains(attention_name_)),
-      is_mlp_whole_(site.model.whole_blocks.contains(site.scope.full_name("mlp"))),
+      is_attention_whole_(config.is_attention_whole),
+      is_mlp_whole_(config.is_mlp_whole),
       attention_residual_(site.child("attention_residual")),
       attention_norm_(site.child("attention_norm")),
       attention_(make_attention(site.child("attention"), config)),

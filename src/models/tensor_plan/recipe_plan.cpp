@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <set>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -195,9 +197,8 @@ class RecipePlan {
 
 }  // namespace
 
-std::set<std::string> whole_blocks_of(const Recipe& recipe, const ModelDescription& model,
-                                      Findings& findings) {
-  if (recipe.parallel.plan.empty()) return {};
+void apply_recipe_plan(const Recipe& recipe, ModelDescription& model, Findings& findings) {
+  if (recipe.parallel.plan.empty()) return;
   const LanguageModel declared(model.config, recipe);
   RecipePlan plan(recipe, declared.declarations(), model.names, findings);
   for (const auto& [pattern, style] : recipe.parallel.plan) {
@@ -212,7 +213,15 @@ std::set<std::string> whole_blocks_of(const Recipe& recipe, const ModelDescripti
                                  style, did_you_mean(style, tp::style_names())));
     }
   }
-  return plan.whole_blocks();
+  const std::set<std::string> whole = plan.whole_blocks();
+  const auto mark = [&](LayerConfig& layer, const std::string& name) {
+    layer.is_attention_whole = whole.contains(name + ".attention");
+    layer.is_mlp_whole = whole.contains(name + ".mlp");
+  };
+  for (size_t layer = 0; layer < model.config.layers.size(); ++layer) {
+    mark(model.config.layers[layer], fmt::format("layers.{}", layer));
+  }
+  if (model.config.mtp_layer) mark(*model.config.mtp_layer, "mtp.layer");
 }
 
 }  // namespace lockstep

@@ -16,11 +16,9 @@ namespace {
 void check_ulysses(const Recipe& recipe, const ModelConfig& model, Findings& findings) {
   const ParallelSettings& parallel = recipe.parallel;
   if (parallel.context_method != ContextMethod::ulysses) return;
-  for (size_t index = 0; index < model.layers.size(); ++index) {
-    const LayerConfig& layer = model.layers[index];
+  for (const LayerConfig& layer : model.layers) {
     const int64_t heads = std::visit([](const auto& kind) { return kind.heads; }, layer.attention);
-    const bool is_whole = model.whole_blocks.contains(fmt::format("layers.{}.attention", index));
-    const int64_t tensor = is_whole ? 1 : parallel.tensor;
+    const int64_t tensor = layer.is_attention_whole ? 1 : parallel.tensor;
     if (heads % tensor != 0 || heads / tensor % parallel.context == 0) continue;
     findings.error(
         "layout-indivisible", recipe.origin("parallel.context"),

@@ -145,7 +145,7 @@ std::unique_ptr<Task> plan_lm_task(const Recipe& recipe, int ranks, Findings& fi
   ModelSource source = locate_model(recipe);
   std::optional<ModelDescription> description = read_model(recipe, source, findings);
   if (!description) return nullptr;
-  description->config.whole_blocks = whole_blocks_of(recipe, *description, findings);
+  apply_recipe_plan(recipe, *description, findings);
   return std::make_unique<LmTask>(recipe, ranks, std::move(source), std::move(*description),
                                   findings);
 }

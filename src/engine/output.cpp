@@ -12,13 +12,14 @@
 namespace lockstep {
 
 void check_output(const Recipe& recipe, Findings& findings) {
-  std::error_code either_is_absent;
-  if (!recipe.model.from ||
-      !equivalent(Path(*recipe.model.from), export_folder(recipe), either_is_absent))
-    return;
-  findings.error(
-      "output-replaces-input", recipe.origin("model.from"),
-      fmt::format("this run's export would replace {}; choose another output", *recipe.model.from));
+  for (const auto& [key, input] :
+       {std::pair("model.from", recipe.model.from), std::pair("lora.from", recipe.lora.from)}) {
+    std::error_code either_is_absent;
+    if (!input || !equivalent(Path(*input), export_folder(recipe), either_is_absent)) continue;
+    findings.error(
+        "output-replaces-input", recipe.origin(key),
+        fmt::format("this run's export would replace {}; choose another output", *input));
+  }
 }
 
 Descriptor claim_output(const Recipe& recipe, Findings& findings) {

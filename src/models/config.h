@@ -2,12 +2,14 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
 #include "ops/hyper_connection.h"
 #include "ops/rope.h"
 #include "ops/routing.h"
+#include "plan/range.h"
 
 // A language model in terms of blocks, whatever family it came from.
 
@@ -71,12 +73,26 @@ struct MoeConfig {
   bool operator==(const MoeConfig&) const = default;
 };
 
+/// A low-rank adapter on some parts of one of a layer's weights.
+struct AdapterConfig {
+  std::string weight;  ///< Within the layer, such as "attention.qkv.weight".
+  Range parts;
+  std::string name;  ///< Such as "q_proj".
+  int64_t rank = 1;
+  double scale = 1;
+  double b_deviation = 0;  ///< With 0 a fresh adapter changes nothing.
+
+  bool operator==(const AdapterConfig&) const = default;
+};
+
 struct LayerConfig {
   std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
   std::variant<MlpConfig, MoeConfig> feed_forward;
   // Whether every tensor rank holds the block whole, instead of its declared part.
   bool is_attention_whole = false;
   bool is_mlp_whole = false;
+  /// If any layer has one, all other weights of the model are frozen.
+  std::vector<AdapterConfig> adapters;
 
   bool operator==(const LayerConfig&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "models/blocks/embedding.h"
@@ -10,8 +11,19 @@
 #include "models/blocks/layer.h"
 #include "models/blocks/mtp.h"
 #include "models/tensor_plan/placement.h"
+#include "plan/adapter.h"
 
 namespace lockstep {
+namespace {
+
+void freeze_if_adapted(Declarations& model) {
+  if (std::ranges::none_of(model.params, is_factor, &ParamSpec::name)) return;
+  for (ParamSpec& spec : model.params) {
+    if (spec.kind == ParamKind::trained && !is_factor(spec.name)) spec.kind = ParamKind::frozen;
+  }
+}
+
+}  // namespace
 
 LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
     : config_(std::move(config)) {
@@ -38,6 +50,7 @@ LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
   const Site head = start_unit({.name = "head", .timing = Timing::with_backward});
   units_.push_back(std::make_unique<Head>(head, table));
   unsplit_whole_blocks();
+  freeze_if_adapted(declarations_);
 }
 
 void LanguageModel::unsplit_whole_blocks() {

@@ -15,4 +15,7 @@ struct Dropout {
 /// Zeroes elements of x [tokens, width] at the given rate, and scales the rest by 1 / (1 − rate).
 at::Tensor dropout(const at::Tensor& x, const Dropout& settings, Backend backend = Backend::tuned);
 
+/// For columns that begin at `first` in a wider tensor: it drops what that tensor would.
+Dropout from_column(Dropout settings, int64_t first);
+
 }  // namespace lockstep::ops

@@ -42,6 +42,20 @@ at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& group
   return differentiable(gate_up, [&] { return project(activation, groups, down); }, backward);
 }
 
+at::Tensor swiglu(const at::Tensor& gate_up, const SwigluOptions& options, Backend backend) {
+  Arguments("swiglu", gate_up).activation("gate_up", gate_up, {kAny, kAny});
+  const at::Tensor input = gate_up.detach().contiguous();
+  const auto curve =
+      static_cast<float>(options.limit.value_or(std::numeric_limits<double>::infinity()));
+  const auto backward = [input, curve, backend](const at::Tensor& grad) {
+    at::Tensor input_grad = at::empty(input.sizes(), input.options());
+    const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);
+    kernel(input, curve, grad.contiguous(), input_grad);
+    return input_grad;
+  };
+  return differentiable(gate_up, [&] { return activate(input, curve, backend); }, backward);
+}
+
 at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options,
                        Backend backend) {
   const Arguments check("swiglu_down", gate_up);

@@ -16,6 +16,10 @@ struct SwigluOptions {
   Activation activation = Activation::kept;
 };
 
+/// silu(gate)·up for gate_up [tokens, 2·inner], gate first. It keeps only its input.
+at::Tensor swiglu(const at::Tensor& gate_up, const SwigluOptions& options,
+                  Backend backend = Backend::tuned);
+
 /// (silu(gate)·up) · downᵀ for gate_up [tokens, 2·inner], gate first, and down [width, inner].
 at::Tensor swiglu_down(const at::Tensor& gate_up, const Weight& down, const SwigluOptions& options,
                        Backend backend = Backend::tuned);

@@ -211,6 +211,24 @@ void add_losses(Table& table, MoeSettings& moe, MtpSettings& mtp) {
             "The weight of the multi-token prediction loss, in a model that has the layer.");
 }
 
+void add_adapters(Table& table, LoraSettings& lora) {
+  // Only a warning would let the run train all weights instead.
+  const Condition used{"lora.rank or lora.from is set", lora.rank || lora.from, Severity::error};
+  table.enter("lora");
+  table.add("rank", lora.rank, optional(whole(1, int64_t{1} << 20)),
+            "Freezes the model, and trains [adapters](lora.md) of this rank.");
+  table.add("alpha", lora.alpha, optional(real(kPositive)),
+            "An adapter's output is scaled by alpha / rank. Unset: the rank.", used);
+  table.add("dropout", lora.dropout, real(kBelowOne), "On each adapter's input.", used);
+  table.add(
+      "targets", lora.targets, optional(list_of(text("a module's name"))),
+      "Hugging Face modules, such as `q_proj` or `experts`. Unset: all of attention, MLPs and "
+      "experts.",
+      used);
+  table.add("from", lora.from, optional(text("a folder")),
+            "A PEFT adapter to start from, which sets the ranks, alphas and targets.");
+}
+
 void add_parallel(Table& table, ParallelSettings& parallel) {
   const Condition pipelined{"parallel.pipeline is above 1", parallel.pipeline > 1, Severity::note};
   table.enter("parallel");
@@ -296,6 +314,7 @@ std::vector<Setting> schema_of(Recipe& recipe) {
   add_optimizer(table, recipe.optimizer);
   add_schedule(table, recipe.schedule);
   add_losses(table, recipe.moe, recipe.mtp);
+  add_adapters(table, recipe.lora);
   add_parallel(table, recipe.parallel);
   add_checkpoint(table, recipe.checkpoint);
   add_eval(table, recipe.eval, recipe.data);

@@ -14,15 +14,32 @@ namespace {
 /// Writes this rank's share of the files, from shards that `params` and `saved` describe.
 void write_own_files(const Path& folder, const CheckpointContext& context, const Path& shards,
                      const std::vector<SavedParam>& params, const std::vector<SavedFile>& saved) {
+  const Group& world = context.groups.along(Axis::world);
+  ShardReader reader(shards, params);
+  if (const std::optional<AdapterFiles>& adapter = context.model.adapter) {
+    if (world.rank() > 0) return;
+    return write_peft_folder(folder, *adapter, context.model.companions, context.plan.model,
+                             reader);
+  }
   ModelFiles files = context.model;
   files.carried = saved_carried(shards, saved);
   const FolderWriter writer(context.plan.model, files);
-  const Group& world = context.groups.along(Axis::world);
   if (world.rank() == 0) writer.write_texts(folder);
-  ShardReader reader(shards, params);
   for (int64_t index = world.rank(); index < writer.weight_files(); index += world.size()) {
     writer.write_weights(folder, index, reader);
   }
+}
+
+std::vector<SavedFile> write_temporary_shards(const Path& folder, const CheckpointContext& context,
+                                              const ParamStore& store) {
+  const bool is_adapter = context.model.adapter.has_value();
+  std::vector<StateTensor> state = store.state();
+  std::erase_if(state, [&](const StateTensor& tensor) {
+    return is_adapter && !is_factor(context.plan.param(tensor.shard->id).name);
+  });
+  return write_rank_files(folder, context.groups.along(Axis::world),
+                          owned_tensors(context.plan, state),
+                          is_adapter ? Carried{} : context.model.carried);
 }
 
 }  // namespace
@@ -42,9 +59,7 @@ void export_model(const Path& folder, const CheckpointContext& context, const Pa
     write_own_files(partial, context, checkpoint.path(), checkpoint.manifest().params,
                     checkpoint.manifest().files);
   } else {
-    const std::vector<SavedFile> own =
-        write_rank_files(temporary_shards, groups.along(Axis::world),
-                         owned_tensors(context.plan, store.state()), context.model.carried);
+    const std::vector<SavedFile> own = write_temporary_shards(temporary_shards, context, store);
     write_own_files(partial, context, temporary_shards, saved_boxes(context.plan),
                     gather_files(groups, own));
   }

@@ -13,8 +13,8 @@
 
 namespace lockstep {
 
-/// Writes a Hugging Face folder, which appears only when complete and replaces an older one.
-/// Collective. It streams from the checkpoint, or else from temporary shards of the store.
+/// Writes a Hugging Face or PEFT folder, which appears only when complete and replaces an older
+/// one. Collective. It streams from the checkpoint, or else from temporary shards of the store.
 void export_model(const Path& folder, const CheckpointContext& context, const ParamStore& store,
                   const std::optional<Path>& checkpoint_of_these_weights);
 

@@ -15,6 +15,7 @@
 #include "weights/folder.h"
 #include "weights/model_source.h"
 #include "weights/name_map.h"
+#include "weights/peft_writer.h"
 
 namespace lockstep {
 
@@ -30,6 +31,8 @@ struct ModelFiles {
   /// The dtype that each parameter came in. One that is not listed has that of its master copy.
   Dtypes dtypes;
   Carried carried;
+  /// If set, a run exports its adapters instead of the model.
+  std::optional<AdapterFiles> adapter;
 
   at::ScalarType dtype(const ParamSpec& spec) const;
 };

@@ -47,6 +47,7 @@ schedule: {type: wsd, warmup_steps: null, warmup_ratio: 0.25, start_lr: 0.01, en
            power: 2.0, decay_steps: 9}
 moe: {balance_loss: 0.001, balance_scope: batch, bias_update_rate: 0.002, force_balance: true}
 mtp: {loss_weight: 0.1}
+lora: {rank: 4, alpha: 2.5, dropout: 0.1, targets: [q_proj], from: adapter}
 parallel: {tensor: 2, pipeline: 3, chunks: 4, context: 5, expert: 6, shard: -1, schedule: gpipe,
            stages: ["0,2-3", "1,4"], overlap_p2p: false, overlap_b_f: true, context_method: ulysses,
            accumulation: whole, plan: {layers.*.mlp: replicate}, timeout_seconds: 30}

@@ -48,7 +48,7 @@ at::Tensor Mlp::compute(const at::Tensor& x, const ForwardContext& context) cons
   const at::Tensor input =
       tokens_ == Tokens::context ? gather_rows(x, context.along(Axis::tensor), label_) : x;
   const at::Tensor gate_up = gate_up_(input, context);
-  return down_.finish(ops::swiglu_down(gate_up, context.weight(down_.weight()), swiglu_), context);
+  return down_.of_swiglu(gate_up, swiglu_, context);
 }
 
 }  // namespace lockstep

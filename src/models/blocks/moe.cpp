@@ -17,8 +17,8 @@ constexpr const char* kTraffic = "expert_traffic";
 constexpr const char* kRowOfAssignment = "row_of_assignment";
 constexpr const char* kRoutingWeights = "routing_weights";
 
-ParamId declare_stack(const Site& site, const MoeConfig& config, std::vector<int64_t> parts,
-                      int64_t columns) {
+ParamSpec expert_stack(const Site& site, const MoeConfig& config, std::vector<int64_t> parts,
+                       int64_t columns) {
   const int64_t experts = config.experts;
   const int64_t rows = std::reduce(parts.begin(), parts.end());
   ParamSpec spec = whole_matrix(site, rows, columns);
@@ -27,7 +27,7 @@ ParamId declare_stack(const Site& site, const MoeConfig& config, std::vector<int
   spec.split = {Split::Along::rows, {{"experts", experts, rows}}};
   spec.parts = std::move(parts);
   spec.active_matrices = config.choice.top_k;
-  return site.scope.declare(std::move(spec));
+  return spec;
 }
 
 }  // namespace
@@ -39,10 +39,11 @@ Moe::Moe(const Site& site, const MoeConfig& config)
       swiglu_{site.model.swiglu_limit,
               site.activation_of({Module::mlp_activation, Module::mlp_experts_activation})},
       router_(site.child("router"), config),
-      gate_up_(declare_stack(site.child("experts.gate_up"), config,
-                             {config.inner_width, config.inner_width}, site.model.width)),
-      down_(declare_stack(site.child("experts.down"), config, {site.model.width},
-                          config.inner_width)) {
+      gate_up_(
+          site.child("experts.gate_up"),
+          expert_stack(site, config, {config.inner_width, config.inner_width}, site.model.width)),
+      down_(site.child("experts.down"),
+            expert_stack(site, config, {site.model.width}, config.inner_width)) {
   if (config.shared_width > 0) shared_.emplace(site.child("shared"), config.shared_width);
 }
 
@@ -79,7 +80,7 @@ void Moe::run_experts(Flow& flow, const ForwardContext& context) const {
   Group& group = context.along(Axis::expert);
   const auto module = [this, &context, counts = traffic.rows_by_expert()](
                           const at::Tensor& rows, std::vector<Statistic>& /*statistics*/) {
-    return ops::expert_mlps(rows, counts, context.weight(gate_up_), context.weight(down_), swiglu_);
+    return expert_mlps(rows, counts, context);
   };
 
   at::Tensor rows = flow.take(kExchangedRows);
@@ -91,6 +92,17 @@ void Moe::run_experts(Flow& flow, const ForwardContext& context) const {
 
   flow.bundle[kExchangedRows] = rows;
   flow.exchange = traffic.dispatch(group, "").reversed(label_ + " combine");
+}
+
+at::Tensor Moe::expert_mlps(const at::Tensor& rows, const ops::RowGroups& counts,
+                            const ForwardContext& context) const {
+  const ops::Weight& gate_up = context.weight(gate_up_.weight);
+  const ops::Weight& down = context.weight(down_.weight);
+  if (gate_up_.adapters.empty() && down_.adapters.empty()) {
+    return ops::expert_mlps(rows, counts, gate_up, down, swiglu_);
+  }
+  return down_.adapters.swiglu_down(gate_up_.adapters.linear(rows, counts, gate_up, context),
+                                    counts, down, swiglu_, context);
 }
 
 void Moe::combine(Flow& flow) const {

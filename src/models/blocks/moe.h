@@ -17,8 +17,19 @@ class Moe final : public Segmented {
   void forward(int segment, Flow& flow, const ForwardContext& context) const override;
 
  private:
+  /// One matrix for each expert.
+  struct Stack {
+    Stack(const Site& site, const ParamSpec& spec)
+        : weight(site.scope.declare(spec)), adapters(site, spec) {}
+
+    ParamId weight;
+    Adapters adapters;
+  };
+
   void dispatch(Flow& flow, const ForwardContext& context) const;
   void run_experts(Flow& flow, const ForwardContext& context) const;
+  at::Tensor expert_mlps(const at::Tensor& rows, const ops::RowGroups& counts,
+                         const ForwardContext& context) const;
   void combine(Flow& flow) const;
 
   std::string label_;
@@ -26,8 +37,8 @@ class Moe final : public Segmented {
   ops::Activation activation_;
   ops::SwigluOptions swiglu_;
   Router router_;
-  ParamId gate_up_;
-  ParamId down_;
+  Stack gate_up_;
+  Stack down_;
   std::optional<Mlp> shared_;
 };
 

@@ -41,12 +41,23 @@ ParamSpec column_split_matrix(const Site& site, int64_t rows, Segment columns) {
 Projection::Projection(const Site& site, const ParamSpec& weight, Bias bias)
     : label_(site.scope.full_name("sum")),
       split_(weight.split.along),
-      weight_(site.scope.declare(weight)) {
+      weight_(site.scope.declare(weight)),
+      adapters_(site, weight) {
   if (bias == Bias::added) bias_ = site.scope.declare(bias_of(weight));
 }
 
 at::Tensor Projection::operator()(const at::Tensor& x, const ForwardContext& context) const {
-  return finish(ops::linear(x, context.weight(weight_)), context);
+  const ops::Weight& weight = context.weight(weight_);
+  if (adapters_.empty()) return finish(ops::linear(x, weight), context);
+  return finish(adapters_.linear(x, {x.size(0)}, weight, context), context);
+}
+
+at::Tensor Projection::of_swiglu(const at::Tensor& gate_up, const ops::SwigluOptions& options,
+                                 const ForwardContext& context) const {
+  const ops::Weight& weight = context.weight(weight_);
+  if (adapters_.empty()) return finish(ops::swiglu_down(gate_up, weight, options), context);
+  return finish(adapters_.swiglu_down(gate_up, {gate_up.size(0)}, weight, options, context),
+                context);
 }
 
 at::Tensor Projection::finish(const at::Tensor& product, const ForwardContext& context) const {

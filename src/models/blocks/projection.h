@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "models/blocks/adapters.h"
 #include "models/blocks/block.h"
 
 namespace lockstep {
@@ -28,16 +29,20 @@ class Projection {
 
   at::Tensor operator()(const at::Tensor& x, const ForwardContext& context) const;
 
-  /// What follows the product, for a caller that has fused that into another operation.
-  at::Tensor finish(const at::Tensor& product, const ForwardContext& context) const;
+  /// The same for x = swiglu(gate_up), in one operation.
+  at::Tensor of_swiglu(const at::Tensor& gate_up, const ops::SwigluOptions& options,
+                       const ForwardContext& context) const;
 
   ParamId weight() const { return weight_; }
   std::optional<ParamId> bias() const { return bias_; }
 
  private:
+  at::Tensor finish(const at::Tensor& product, const ForwardContext& context) const;
+
   std::string label_;
   Split::Along split_;
   ParamId weight_;
+  Adapters adapters_;
   std::optional<ParamId> bias_;
 };
 

@@ -72,6 +72,11 @@ class Shrinker {
   void shrink(LayerConfig& layer) {
     std::visit([&](auto& block) { shrink(block); }, layer.attention);
     std::visit([&](auto& block) { shrink(block); }, layer.feed_forward);
+    for (AdapterConfig& adapter : layer.adapters) {
+      cap("adapter rank", adapter.rank, 3);
+      replacements_.set("deviation of lora_B, so that lora_A has a gradient", adapter.b_deviation,
+                        0.1);
+    }
   }
 
   void shrink(GroupedAttentionConfig& attention) {

@@ -8,10 +8,12 @@
 #include "data/generated.h"
 #include "models/families/read_model.h"
 #include "models/language_model.h"
+#include "models/lora/lora.h"
 #include "models/tensor_plan/recipe_plan.h"
 #include "tasks/lm/checks.h"
 #include "tasks/lm/miniature.h"
 #include "tasks/lm/terms.h"
+#include "weights/adapted_source.h"
 #include "weights/model_source.h"
 
 namespace lockstep {
@@ -41,7 +43,7 @@ class LmMicroBatch final : public MicroBatch {
 class LmTask final : public Task {
  public:
   LmTask(const Recipe& recipe, int ranks, ModelSource source, ModelDescription description,
-         Findings& findings)
+         const std::optional<Lora>& lora, Findings& findings)
       : recipe_(recipe),
         source_(std::move(source)),
         files_{.config = std::move(description.exported_config),
@@ -51,6 +53,9 @@ class LmTask final : public Task {
         plan_(make_plan(recipe, ranks, model_.declarations(), findings)),
         terms_(lm_terms(recipe, model_.config())) {
     check_lm(recipe, model_.config(), findings);
+    if (!lora) return;
+    files_.adapter = lora->files;
+    adapter_start_ = lora->start;
   }
 
   const Plan& plan() const override { return plan_; }
@@ -62,15 +67,17 @@ class LmTask final : public Task {
                                  .exported_config = files_.config};
     description.names = names_of_(description.config);
     return [description](const Recipe& recipe, int ranks, Findings& findings) {
-      auto task = std::make_unique<LmTask>(recipe, ranks, ModelSource{}, description, findings);
+      auto task = std::make_unique<LmTask>(recipe, ranks, ModelSource{}, description, std::nullopt,
+                                           findings);
       task->data_ = generated_dataset(recipe, description.config.vocabulary);
       return task;
     };
   }
 
   void open_weights() override {
-    files_.dtypes = check_source(source_, plan_.model, files_.names);
-    files_.carried = carried_by(source_, plan_.model, files_.names);
+    const Declarations stored = model_in_source(source_, plan_.model);
+    files_.dtypes = check_source(source_, stored, files_.names);
+    files_.carried = carried_by(source_, stored, files_.names);
   }
 
   void open_data(Findings& findings) override {
@@ -86,7 +93,7 @@ class LmTask final : public Task {
   const ModelFiles& model_files() const override { return files_; }
 
   void load_initial_weights(const ParamStore& store) const override {
-    load_weights(source_, plan_, files_.names, store, recipe_.seed);
+    load_adapted_weights(source_, plan_, files_, adapter_start_.get(), store, recipe_.seed);
   }
 
   int64_t rows(Purpose purpose) const override {
@@ -132,6 +139,7 @@ class LmTask final : public Task {
   Recipe recipe_;
   ModelSource source_;
   ModelFiles files_;
+  std::shared_ptr<const PeftReader> adapter_start_;
   NameMaker names_of_;
   LanguageModel model_;
   Plan plan_;
@@ -146,7 +154,8 @@ std::unique_ptr<Task> plan_lm_task(const Recipe& recipe, int ranks, Findings& fi
   std::optional<ModelDescription> description = read_model(recipe, source, findings);
   if (!description) return nullptr;
   apply_recipe_plan(recipe, *description, findings);
-  return std::make_unique<LmTask>(recipe, ranks, std::move(source), std::move(*description),
+  const std::optional<Lora> lora = add_lora(recipe, source, *description, findings);
+  return std::make_unique<LmTask>(recipe, ranks, std::move(source), std::move(*description), lora,
                                   findings);
 }
 

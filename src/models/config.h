@@ -9,6 +9,7 @@
 #include "ops/hyper_connection.h"
 #include "ops/rope.h"
 #include "ops/routing.h"
+#include "ops/swiglu.h"
 #include "plan/range.h"
 
 // A language model in terms of blocks, whatever family it came from.
@@ -19,9 +20,22 @@ struct RopeConfig {
   std::vector<float> frequencies;  ///< Radians a position, for each pair of channels.
   double amplitude = 1;
   ops::RopePairs pairing = ops::RopePairs::halves;
+
+  int64_t width() const { return 2 * std::ssize(frequencies); }
+  bool operator==(const RopeConfig&) const = default;
 };
 
 enum class QkNorm : uint8_t { none, per_head, across_heads };
+
+/// It has one head for each key/value head.
+struct BlockIndexerConfig {
+  int64_t head_width = 0;
+  int64_t block_size = 0;
+  int64_t top_k = 0;
+  int64_t local_blocks = 0;  ///< Up to the query's own, these are always among the top_k.
+
+  bool operator==(const BlockIndexerConfig&) const = default;
+};
 
 struct GroupedAttentionConfig {
   int64_t heads = 0;
@@ -30,7 +44,8 @@ struct GroupedAttentionConfig {
   bool has_qkv_bias = false;
   bool has_output_bias = false;
   QkNorm qk_norm = QkNorm::none;
-  std::optional<int64_t> window;  ///< How many keys a query sees, its own included.
+  std::optional<int64_t> window;              ///< How many keys a query sees, its own included.
+  std::optional<BlockIndexerConfig> indexer;  ///< A query sees only the blocks that it chooses.
 
   bool operator==(const GroupedAttentionConfig&) const = default;
 };
@@ -47,6 +62,38 @@ struct LatentAttentionConfig {
 
   bool operator==(const LatentAttentionConfig&) const = default;
 };
+
+struct EntryIndexerConfig {
+  int64_t heads = 0;
+  int64_t head_width = 0;
+  int64_t top_k = 0;
+
+  bool operator==(const EntryIndexerConfig&) const = default;
+};
+
+struct CompressorConfig {
+  int64_t rate = 0;  ///< Tokens an entry.
+  /// With one, windows overlap, and a query sees only the entries that it chooses.
+  std::optional<EntryIndexerConfig> indexer;
+
+  bool operator==(const CompressorConfig&) const = default;
+};
+
+struct CompressedAttentionConfig {
+  int64_t heads = 0;
+  int64_t head_width = 0;
+  int64_t query_rank = 0;
+  int64_t output_groups = 0;
+  int64_t output_rank = 0;  ///< Of each group.
+  int64_t window = 0;
+  RopeConfig rope;  ///< On the last channels of a head.
+  std::optional<CompressorConfig> compressor;
+
+  bool operator==(const CompressedAttentionConfig&) const = default;
+};
+
+using AttentionConfig =
+    std::variant<GroupedAttentionConfig, LatentAttentionConfig, CompressedAttentionConfig>;
 
 struct MlpConfig {
   int64_t inner_width = 0;
@@ -86,7 +133,7 @@ struct AdapterConfig {
 };
 
 struct LayerConfig {
-  std::variant<GroupedAttentionConfig, LatentAttentionConfig> attention;
+  AttentionConfig attention;
   std::variant<MlpConfig, MoeConfig> feed_forward;
   // Whether every tensor rank holds the block whole, instead of its declared part.
   bool is_attention_whole = false;
@@ -103,6 +150,12 @@ struct HyperConfig {
   bool has_head = false;  ///< Without one the streams end as their mean.
 };
 
+/// A vision tower with its projector, which are only carried along.
+struct VisionConfig {
+  int64_t layers = 0;
+  int64_t elements = 0;
+};
+
 struct ModelConfig {
   int64_t vocabulary = 0;
   int64_t width = 0;
@@ -113,11 +166,13 @@ struct ModelConfig {
   std::optional<int64_t> padding_token;  ///< Looking it up gives its embedding no gradient.
   double attention_dropout = 0;
   double hidden_dropout = 0;
-  std::optional<double> swiglu_limit;
+  bool norms_add_one = false;  ///< They scale by 1 + weight.
+  ops::SwigluOptions swiglu;
   RopeConfig rope;
   std::optional<HyperConfig> hyper;
   std::vector<LayerConfig> layers;
   std::optional<LayerConfig> mtp_layer;
+  std::optional<VisionConfig> vision;
 };
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <span>
 #include <utility>
 
@@ -16,11 +17,7 @@ ForwardContext::ForwardContext(const ParamStore& store, const Groups& groups, To
       batch_(std::move(batch)),
       training_(std::move(training)),
       tensor_group_(&groups.along(Axis::tensor)) {
-  const at::Tensor positions = batch_.positions(Tokens::context).to(at::kFloat);
-  const at::Tensor angles = at::outer(positions, at::tensor(rope.frequencies));
-  rotation_ = {.cos = on_device(angles.cos().mul_(rope.amplitude)),
-               .sin = on_device(angles.sin().mul_(rope.amplitude)),
-               .pairing = rope.pairing};
+  rotations_.emplace_back(rope, rotation_at(rope, batch_.positions(Tokens::context)));
 }
 
 Group& ForwardContext::along(Axis axis) const {
@@ -37,9 +34,25 @@ const ForwardContext& ForwardContext::without_tensor_ranks() const {
 }
 
 ops::Rotation ForwardContext::rotation(int64_t first_channel) const {
-  ops::Rotation rotation = rotation_;
+  return rotation(rotations_.front().first, first_channel);
+}
+
+ops::Rotation ForwardContext::rotation(const RopeConfig& rope, int64_t first_channel) const {
+  auto known = std::ranges::find(rotations_, rope, [](const auto& entry) { return entry.first; });
+  if (known == rotations_.end()) {
+    known = rotations_.emplace(known, rope, rotation_at(rope, batch_.positions(Tokens::context)));
+  }
+  ops::Rotation rotation = known->second;
   rotation.first_channel = first_channel;
   return rotation;
+}
+
+ops::Rotation ForwardContext::rotation_at(const RopeConfig& rope,
+                                          const at::Tensor& positions) const {
+  const at::Tensor angles = at::outer(positions.to(at::kFloat), at::tensor(rope.frequencies));
+  return {.cos = on_device(angles.cos().mul_(rope.amplitude)),
+          .sin = on_device(angles.sin().mul_(rope.amplitude)),
+          .pairing = rope.pairing};
 }
 
 std::optional<double> ForwardContext::scale_of(const std::string& term) const {
@@ -60,8 +73,17 @@ ops::Dropout ForwardContext::dropout(double rate, const std::string& purpose, To
 at::Tensor ForwardContext::choose_experts(const std::string& name, const at::Tensor& scores,
                                           const ops::ExpertChoice& choice) const {
   const at::Tensor experts = ops::choose_experts(scores, choice);
-  if (training_) training_->on_routing({name, batch_, scores, experts});
+  report_choice(name, scores, experts);
   return experts;
+}
+
+void ForwardContext::report_choice(const std::string& name, const at::Tensor& scores,
+                                   const at::Tensor& chosen) const {
+  if (!training_) return;
+  const int64_t local = batch_.count(Tokens::local);
+  const int64_t first = scores.size(0) > local ? local * groups_.along(Axis::tensor).rank() : 0;
+  training_->on_routing(
+      {name, batch_, scores.narrow(0, first, local), chosen.narrow(0, first, local)});
 }
 
 }  // namespace lockstep

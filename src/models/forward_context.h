@@ -8,6 +8,8 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "models/config.h"
 #include "models/token_batch.h"
@@ -20,11 +22,11 @@
 
 namespace lockstep {
 
-/// A top-k choice among experts for a micro-batch's local tokens.
+/// A top-k choice, among experts or by an indexer, for a micro-batch's local tokens.
 struct RoutingChoice {
   const std::string& name;
   const TokenBatch& batch;
-  at::Tensor scores;   ///< fp32 [tokens, experts]
+  at::Tensor scores;   ///< fp32 [tokens, experts]; of an indexer, only the best few
   at::Tensor experts;  ///< int64 [tokens, top_k]
 };
 
@@ -53,8 +55,11 @@ class ForwardContext {
 
   at::Tensor on_device(const at::Tensor& host) const { return host.to(groups_.device()); }
 
-  /// For the context tokens.
+  /// For the context tokens, with the model's RoPE or with another.
   ops::Rotation rotation(int64_t first_channel) const;
+  ops::Rotation rotation(const RopeConfig& rope, int64_t first_channel) const;
+  /// For int64 positions on the host.
+  ops::Rotation rotation_at(const RopeConfig& rope, const at::Tensor& positions) const;
 
   bool is_training() const { return training_.has_value(); }
   AssumedRouting assumed_routing() const {
@@ -69,12 +74,16 @@ class ForwardContext {
   /// ops::choose_experts, in view of the run's observers.
   at::Tensor choose_experts(const std::string& name, const at::Tensor& scores,
                             const ops::ExpertChoice& choice) const;
+  /// Shows them a choice that was made otherwise, for the local or the context tokens.
+  void report_choice(const std::string& name, const at::Tensor& scores,
+                     const at::Tensor& chosen) const;
 
  private:
   const ParamStore& store_;
   const Groups& groups_;
   TokenBatch batch_;
-  ops::Rotation rotation_;
+  /// The model's, then those that layers have asked for.
+  mutable std::vector<std::pair<RopeConfig, ops::Rotation>> rotations_;
   std::optional<TrainingStep> training_;
   Group* tensor_group_;
   mutable std::shared_ptr<ForwardContext> without_tensor_ranks_;  ///< Made on first use.

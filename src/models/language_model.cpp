@@ -32,6 +32,7 @@ LanguageModel::LanguageModel(ModelConfig config, const Recipe& recipe)
     return Site{Scope(declarations_, std::move(unit)), config_, recipe, layer};
   };
   declarations_.layers = std::ssize(config_.layers);
+  if (config_.vision) declarations_.carried_elements = config_.vision->elements;
 
   auto embedding = std::make_unique<Embedding>(start_unit({.name = "embedding"}));
   const TokenTable table = embedding->table();

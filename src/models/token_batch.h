@@ -39,6 +39,8 @@ class TokenBatch {
 
   const std::vector<Row>& rows() const { return rows_; }
   int64_t count(Tokens tokens) const { return std::ssize(indices(tokens)); }
+  /// Into all.
+  const std::vector<int64_t>& indices(Tokens tokens) const;
 
   // These are int64 [tokens], on the host.
   at::Tensor collect(Tokens tokens, const Field& field) const;
@@ -60,8 +62,6 @@ class TokenBatch {
                                                     std::optional<int64_t> window) const;
 
  private:
-  const std::vector<int64_t>& indices(Tokens tokens) const;
-
   std::vector<Row> rows_;
   int64_t first_row_;
   int64_t length_;

@@ -83,6 +83,21 @@ void Arguments::indices(std::string_view name, const at::Tensor& given, at::IntA
   }
 }
 
+void Arguments::ranges(const KeyRanges* given, int64_t queries, int64_t keys) const {
+  if (given == nullptr || std::ssize(given->begin) != queries ||
+      std::ssize(given->end) != queries) {
+    throw Error("{}: the mask must have a range for each of the {} queries", operation_, queries);
+  }
+  for (int64_t query = 0; query < queries; ++query) {
+    const int64_t begin = given->begin[query];
+    const int64_t end = given->end[query];
+    if (begin < end && (begin < 0 || end > keys)) {
+      throw Error("{}: query {} sees keys [{}, {}), but there are {}", operation_, query, begin,
+                  end, keys);
+    }
+  }
+}
+
 Dropout Arguments::dropout(const Dropout& given, int64_t tokens) const {
   if (given.rate == 0) return {};
   if (given.rate < 0 || given.rate >= 1 || std::isnan(given.rate)) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ops/attention.h"
 #include "ops/dropout.h"
 #include "ops/weight.h"
 
@@ -31,6 +32,8 @@ class Arguments {
   /// int64 values in [0, end). Only those on the host are read.
   void indices(std::string_view name, const at::Tensor& given, at::IntArrayRef shape,
                int64_t end) const;
+  /// One range for each query, among so many keys.
+  void ranges(const KeyRanges* given, int64_t queries, int64_t keys) const;
   /// Returns the settings with their keys contiguous and on the device.
   Dropout dropout(const Dropout& given, int64_t tokens) const;
 

@@ -14,20 +14,6 @@
 namespace lockstep::ops {
 namespace {
 
-void check_mask(const KeyRanges* mask, int64_t queries, int64_t keys) {
-  if (mask == nullptr || std::ssize(mask->begin) != queries || std::ssize(mask->end) != queries) {
-    throw Error("attention: the mask must have a range for each of the {} queries", queries);
-  }
-  for (int64_t query = 0; query < queries; ++query) {
-    const int64_t begin = mask->begin[query];
-    const int64_t end = mask->end[query];
-    if (begin < end && (begin < 0 || end > keys)) {
-      throw Error("attention: query {} sees keys [{}, {}), but there are {}", query, begin, end,
-                  keys);
-    }
-  }
-}
-
 AttentionOptions checked(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
                          AttentionOptions options) {
   const Arguments check("attention", q);
@@ -37,7 +23,7 @@ AttentionOptions checked(const at::Tensor& q, const at::Tensor& k, const at::Ten
   if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
     throw Error("attention: {} query heads cannot share {} key/value heads", q.size(1), k.size(1));
   }
-  check_mask(options.mask.get(), q.size(0), k.size(0));
+  check.ranges(options.mask.get(), q.size(0), k.size(0));
   options.dropout = check.dropout(options.dropout, q.size(0));
   return options;
 }

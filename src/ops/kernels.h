@@ -8,9 +8,12 @@
 #include "ops/adamw.h"
 #include "ops/attention.h"
 #include "ops/backend.h"
+#include "ops/block_choice.h"
 #include "ops/dropout.h"
+#include "ops/pooling.h"
 #include "ops/rope.h"
 #include "ops/routing.h"
+#include "ops/sparse_attention.h"
 
 // What the operations call once they have checked their arguments and allocated their results.
 // Every kernel exists twice: tuned in cpu/, and as plain ATen in reference/. Results come last and
@@ -36,6 +39,25 @@ struct AttentionRows {
   at::Tensor k;       ///< fp32 [kv heads, keys, width]
   at::Tensor v;       ///< fp32 [kv heads, keys, value width]
   at::Tensor output;  ///< [queries, heads, value width]
+};
+
+/// In sparse attention a key's draw has the index set × this + its place in the query's range.
+constexpr int64_t kDrawsOfASet = int64_t{1} << 32;
+
+/// How many keys the query sees at most, whichever blocks it has chosen.
+int64_t most_keys_seen(const SparseAttentionOptions& options, int64_t query);
+
+struct IndexerRows {
+  at::Tensor q;             ///< [queries, heads, width]
+  at::Tensor k;             ///< fp32 [width, keys]
+  at::Tensor head_weights;  ///< fp32 [queries, heads], or undefined
+};
+
+/// gate·σ(gate_gain·gate)·(up + up_offset), after the clamps. An infinite `limit` clamps nothing.
+struct SwigluCurve {
+  float limit = 0;
+  float gate_gain = 1;
+  float up_offset = 0;
 };
 
 /// The terms of new stream j = Σᵢ mix[i, j]·streams[i] + write[j]·output, or their gradients.
@@ -66,6 +88,19 @@ void attention(const AttentionRows& rows, const AttentionOptions& options, Out l
 /// Reads grads.output, writes grads.q, and adds to grads.k and grads.v.
 void attention_backward(const AttentionRows& rows, const AttentionOptions& options, In log_sum_exp,
                         const AttentionRows& grads);
+
+/// Here k and v are [keys, kv heads, width] in the dtype of q, and only their gradients fp32.
+/// `log_sum_exp` is fp32 [queries, heads], and counts the sinks, which may be −∞.
+void sparse_attention(const AttentionRows& rows, In sinks, const SparseAttentionOptions& options,
+                      Out log_sum_exp);
+/// As attention_backward. `mean_grads` [queries, heads] is the output times its gradient.
+void sparse_attention_backward(const AttentionRows& rows, const SparseAttentionOptions& options,
+                               In log_sum_exp, const AttentionRows& grads, Out mean_grads);
+void choose_blocks(const IndexerRows& rows, const BlockChoice& choice, const ChosenBlocks& chosen);
+void pool_windows(In x, In bias, const PoolWindows& windows, Out entries);
+/// Both gradients come as zeros.
+void pool_windows_backward(In x, In bias, const PoolWindows& windows, In entries_grad, Out x_grad,
+                           Out bias_grad);
 
 void drop(In x, const Dropout& settings, Out y);
 
@@ -101,9 +136,8 @@ void combine(In rows, In weights, In row_of_assignment, Out x);
 /// Each token of x times each of its rows: fp32 [tokens, top_k].
 void row_products(In rows, In x, In row_of_assignment, Out products);
 
-/// An infinite `limit` clamps nothing.
-void swiglu(In gate_up, float limit, Out activation);
-void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_grad);
+void swiglu(In gate_up, SwigluCurve curve, Out activation);
+void swiglu_backward(In gate_up, SwigluCurve curve, In activation_grad, Out gate_up_grad);
 
 }  // namespace reference
 
@@ -117,6 +151,11 @@ Twin<reference::adamw_update> adamw_update;
 Twin<reference::sum_of_squares> sum_of_squares;
 Twin<reference::attention> attention;
 Twin<reference::attention_backward> attention_backward;
+Twin<reference::sparse_attention> sparse_attention;
+Twin<reference::sparse_attention_backward> sparse_attention_backward;
+Twin<reference::choose_blocks> choose_blocks;
+Twin<reference::pool_windows> pool_windows;
+Twin<reference::pool_windows_backward> pool_windows_backward;
 Twin<reference::drop> drop;
 Twin<reference::look_up> look_up;
 Twin<reference::look_up_backward> look_up_backward;

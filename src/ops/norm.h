@@ -10,4 +10,11 @@ namespace lockstep::ops {
 at::Tensor rms_norm(const at::Tensor& x, const Weight& weight, double eps,
                     Backend backend = Backend::tuned);
 
+/// The same, scaled by 1 + weight.
+at::Tensor rms_norm_about_one(const at::Tensor& x, const Weight& weight, double eps,
+                              Backend backend = Backend::tuned);
+
+/// The same, without a weight.
+at::Tensor unscaled_rms_norm(const at::Tensor& x, double eps, Backend backend = Backend::tuned);
+
 }  // namespace lockstep::ops

@@ -12,9 +12,14 @@
 namespace lockstep::ops {
 namespace {
 
-at::Tensor activate(const at::Tensor& gate_up, float limit, Backend backend) {
+SwigluCurve curve_of(const SwigluOptions& options) {
+  return {static_cast<float>(options.limit.value_or(std::numeric_limits<double>::infinity())),
+          static_cast<float>(options.gate_gain), static_cast<float>(options.up_offset)};
+}
+
+at::Tensor activate(const at::Tensor& gate_up, SwigluCurve curve, Backend backend) {
   at::Tensor activation = at::empty({gate_up.size(0), gate_up.size(1) / 2}, gate_up.options());
-  pick(backend, gate_up, cpu::swiglu, reference::swiglu)(gate_up, limit, activation);
+  pick(backend, gate_up, cpu::swiglu, reference::swiglu)(gate_up, curve, activation);
   return activation;
 }
 
@@ -23,20 +28,19 @@ at::Tensor activate(const at::Tensor& gate_up, float limit, Backend backend) {
 at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& groups,
                                const Weight& down, const SwigluOptions& options, Backend backend) {
   const at::Tensor input = gate_up.detach().contiguous();
-  const auto limit =
-      static_cast<float>(options.limit.value_or(std::numeric_limits<double>::infinity()));
-  const at::Tensor activation = activate(input, limit, backend);
+  const SwigluCurve curve = curve_of(options);
+  const at::Tensor activation = activate(input, curve, backend);
   const at::Tensor kept = options.activation == Activation::kept ? activation : at::Tensor();
-  const auto backward = [input, kept, groups, &down, limit, backend](const at::Tensor& grad) {
+  const auto backward = [input, kept, groups, &down, curve, backend](const at::Tensor& grad) {
     const at::Tensor y_grad = grad.contiguous();
     if (down.grad.defined()) {
-      project_weight_grad(kept.defined() ? kept : activate(input, limit, backend), y_grad, groups,
+      project_weight_grad(kept.defined() ? kept : activate(input, curve, backend), y_grad, groups,
                           down);
     }
     const at::Tensor activation_grad = project_input_grad(y_grad, groups, down);
     at::Tensor input_grad = at::empty(input.sizes(), input.options());
     const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);
-    kernel(input, limit, activation_grad, input_grad);
+    kernel(input, curve, activation_grad, input_grad);
     return input_grad;
   };
   return differentiable(gate_up, [&] { return project(activation, groups, down); }, backward);
@@ -45,8 +49,7 @@ at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& group
 at::Tensor swiglu(const at::Tensor& gate_up, const SwigluOptions& options, Backend backend) {
   Arguments("swiglu", gate_up).activation("gate_up", gate_up, {kAny, kAny});
   const at::Tensor input = gate_up.detach().contiguous();
-  const auto curve =
-      static_cast<float>(options.limit.value_or(std::numeric_limits<double>::infinity()));
+  const SwigluCurve curve = curve_of(options);
   const auto backward = [input, curve, backend](const at::Tensor& grad) {
     at::Tensor input_grad = at::empty(input.sizes(), input.options());
     const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);

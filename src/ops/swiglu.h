@@ -14,6 +14,8 @@ enum class Activation : uint8_t { kept, recomputed };
 struct SwigluOptions {
   std::optional<double> limit;  ///< Clamps gate ≤ limit and |up| ≤ limit.
   Activation activation = Activation::kept;
+  double gate_gain = 1;  ///< With another, silu(gate) becomes gate·σ(gain·gate).
+  double up_offset = 0;  ///< Added to `up` after its clamp.
 };
 
 /// silu(gate)·up for gate_up [tokens, 2·inner], gate first. It keeps only its input.

@@ -52,10 +52,17 @@ Overrides draw_model(const std::string& family, int layers, Dice& dice) {
     model.push_back(dice.set("model.config.mlp_bias", {"true", "false"}));
   }
   if (family.starts_with("deepseek")) {
-    model.push_back(dice.set("model.config.q_lora_rank", {"12", "null"}));
     model.push_back(dice.set("model.config.num_nextn_predict_layers", {"1", "1", "0"}));
   }
-  if (family == "deepseek_v4_mla") {
+  if (family == "deepseek_v3" || family == "deepseek_v4_mla") {
+    model.push_back(dice.set("model.config.q_lora_rank", {"12", "null"}));
+  }
+  if (family == "deepseek_v4" || family == "deepseek_v4_hybrid") {
+    model.push_back(dice.set("model.config.o_groups", {"1", "2", "4"}));
+  }
+  if (family == "deepseek_v4")
+    model.push_back(dice.set("model.config.train_mtp", {"true", "false"}));
+  if (family == "deepseek_v4_mla" || family == "deepseek_v4_hybrid") {
     model.push_back(dice.set("model.config.hc_mult", {"0", "2", "4"}));
     model.push_back(dice.set("model.config.hc_head", {"true", "false"}));
     model.push_back(dice.set("model.config.hidden_dropout", {"0", "0.1"}));
@@ -194,6 +201,59 @@ TEST_F(Layouts, EveryAcceptedDrawMatchesOneRank) {
   }
   fmt::print("{} of {} draws accepted, {} near ties; at worst {}\n", wanted, seed, near_ties,
              to_string(worst));
+}
+
+class SparseLayouts : public Layouts, public ::testing::WithParamInterface<const char*> {};
+INSTANTIATE_TEST_SUITE_P(Families, SparseLayouts,
+                         ::testing::Values("minimax_m3_vl", "deepseek_v4"));
+
+TEST_P(SparseLayouts, MuonOnRepeatedHeadsResumesElsewhereAndLeavesIndexersAlone) {
+  const Overrides common{"optimizer.type=muon", "train.steps=2",
+                         "model.config.attention_dropout=0.1"};
+  const TinyRun plain = prepare(GetParam(), common, 1);
+  const TinyRun first =
+      prepare(GetParam(), common + Overrides{"parallel={tensor: 4, shard: 2}"}, 8);
+  const TinyRun second =
+      prepare(GetParam(), common + Overrides{"parallel={pipeline: 2, context: 2, expert: 2}"}, 4);
+  const Capture capture = capture_run({first.leg(1), second.leg()});
+  EXPECT_TRUE(matches(compare(plain, plain.capture(), capture)));
+  const std::vector<ParamSpec>& params = plain.task->plan().model.params;
+  for (size_t id = 0; id < params.size(); ++id) {
+    if (params[id].kind != ParamKind::frozen) continue;
+    EXPECT_FALSE(capture.first_updates[id].any().item<bool>()) << params[id].name;
+  }
+}
+
+TEST_P(SparseLayouts, AttentionMayBeHeldWhole) {
+  const Overrides layout{"parallel={tensor: 2, context: 2, plan: {layers.*.self_attn: replicate}}"};
+  EXPECT_TRUE(matches_one_rank(GetParam(), {"train.steps=2"}, layout, 4));
+}
+
+TEST_P(SparseLayouts, AnIndexersNearTieIsToldFromAFault) {
+  const TinyRun run = prepare(GetParam(), {"train.steps=1"}, 1);
+  const Capture reference = run.capture();
+  const auto after_a_flip = [&](float change) {
+    Capture flipped = reference;
+    for (auto& [key, record] : flipped.routing) {
+      if (!key.router.ends_with("indexer.choice") || record.scores.back() == 0) continue;
+      ++record.experts.back();
+      record.scores.back() += change;
+      break;
+    }
+    return compare(run, reference, flipped);
+  };
+  EXPECT_TRUE(after_a_flip(1e-6F).near_tie);
+  EXPECT_FALSE(after_a_flip(1e-2F).near_tie);
+}
+
+TEST_P(SparseLayouts, Bf16StaysNearFp32) {
+  const Overrides common{"moe.force_balance=true", "train.steps=2"};
+  const Capture exact = prepare(GetParam(), common, 1).capture();
+  const Overrides layout{"precision=bf16", "parallel={tensor: 2, context: 2, expert: 2}"};
+  const Capture rounded = prepare(GetParam(), common + layout, 4).capture();
+  EXPECT_THAT(rounded.drifted, ::testing::IsEmpty());
+  EXPECT_NE(rounded.steps.front().grad_norm, exact.steps.front().grad_norm);
+  EXPECT_NEAR(rounded.steps.back().losses[0].second, exact.steps.back().losses[0].second, 0.02);
 }
 
 TEST_F(Layouts, RecomputeChangesNoBit) {

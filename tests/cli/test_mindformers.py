@@ -1,10 +1,12 @@
 """MindFormers' own recipes train, given only overrides."""
 
+import json
 import re
 import shlex
 import shutil
 
 import pytest
+import transformers
 
 from support.runs import ROOT, lockstep, read_metrics
 
@@ -73,3 +75,24 @@ def test_the_sibling_recipes_train_on_other_data(corpus, tmp_path, name, ranks, 
     assert "data.train=" in lockstep(*command, status=2, cwd=tmp_path).stderr
     lockstep(*command, f"data.train={corpus / 'text/shakespeare.txt'}", cwd=tmp_path)
     assert [line["rows"] for line in read_metrics(tmp_path / "run")] == batches
+
+
+@pytest.mark.parametrize(("has_head", "model_type"), [(True, "deepseek_v4"), (False, "deepseek_v4_hybrid")])
+def test_the_default_attention_trains_and_its_export_reloads(corpus, tmp_path, has_head, model_type):
+    hybrid = [
+        f"model={{experimental_attention_variant: null, enable_hc_head: {has_head}, num_hidden_layers: 4}}",
+        "model={compress_ratios: [0, 4, 128, 4, 0], o_groups: 2, o_lora_rank: 8, sliding_window: 8}",
+        "model={index_n_heads: 4, index_head_dim: 8, index_topk: 2}",
+        "training={steps: 2, global_batch_size: 2, rampup_batch_size: null}",
+        "parallelism={data_parallel_shard: 1, pipeline_parallel: 1, pipeline_parallel_interleave_num: 1}",
+    ]
+    command = ["train", corpus / "mindformers/pynative_deepseek4.yaml", *SMALL_MODEL, *hybrid, "--ranks=2"]
+    command.append(f"data.train={corpus / 'text/shakespeare.txt'}")
+    lockstep(*command, f"output={tmp_path / 'run'}")
+    export = tmp_path / "run/export"
+    assert json.loads((export / "config.json").read_text())["model_type"] == model_type
+    assert all(line["mtp_loss"] > 0 for line in read_metrics(tmp_path / "run"))
+    lockstep(*command, f"model.from={export}", "data.tokenizer=bytes", f"output={tmp_path / 'next'}")
+    if has_head:
+        _, report = transformers.AutoModelForCausalLM.from_pretrained(export, output_loading_info=True)
+        assert not any(report.values()), report

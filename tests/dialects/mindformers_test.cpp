@@ -160,7 +160,13 @@ TEST(MindFormers, ANativeOverrideSupersedesARefusal) {
       {{"parallelism={context_parallel: 2, context_parallel_method: hybrid}"},
        "one of colossal, ulysses",
        "parallel.context=1"},
-      {{"model.experimental_attention_variant=null"}, "dsv4_hybrid attention", "model.config=null"},
+      {{"model.experimental_attention_variant=dsa"}, "dsa attention", "model.config=null"},
+      {{"model={experimental_attention_variant: null, dsa_indexer_loss_coeff: 0.1}"},
+       "only 0 is",
+       "model.config=null"},
+      {{"model.experimental_attention_variant=null", "optimizer.adamw_include=['*kv_proj*']"},
+       "not the matrix that shares its parameter",
+       "optimizer.muon.adamw=[]"},
       {{"model.model_type=qwen3"}, "only deepseek_v3 and deepseek_v4", "model.config=null"},
       {{"model.add_bias_linear=true"}, "only false is", "model.config=null"},
   };
@@ -189,6 +195,29 @@ TEST(MindFormers, OriginsAreTheUsersOwnKeys) {
   EXPECT_EQ(recipe.origin("checkpoint.every").place.line, 3);
   EXPECT_EQ(recipe.model.config.find("num_hidden_layers")->origin.key, "model.num_hidden_layers");
   EXPECT_EQ(recipe.model.config.find("num_hidden_layers")->origin.place.line, 8);
+}
+
+TEST(MindFormers, TheDefaultVariantIsTransformersV4WhereThatCanExpressIt) {
+  const Strings hybrid{"model.experimental_attention_variant=null", "model.v_head_dim=96",
+                       "model.csa_compress_ratios=[0, 4, 128, 0, 0]",
+                       "optimizer.adamw_include=['*.ape', '*hc_fn*']"};
+  const Translated result = translated(hybrid);
+  EXPECT_EQ(result["model.config.model_type"], "deepseek_v4");
+  EXPECT_EQ(result["model.config.head_dim"], 96);
+  EXPECT_EQ(result["model.config.compress_ratios"], Json({0, 4, 128, 0, 0}));
+  EXPECT_EQ(result["model.config.train_mtp"], true);
+  EXPECT_THAT(
+      result.recipe.optimizer.muon.adamw,
+      ElementsAre("layers.*.attention.compressor.position_bias", "final.collapse.projection.weight",
+                  "mtp.final.collapse.projection.weight"));
+  EXPECT_THAT(result.findings, ElementsAre(HasSubstr("are frozen")));
+
+  for (const char* change : {"model.enable_hc_head=false", "model.n_shared_experts=2",
+                             "model.hc_eps=1e-5", "model.config.first_k_dense_replace=1"}) {
+    Strings changed = hybrid;
+    changed.emplace_back(change);
+    EXPECT_EQ(translated(changed)["model.config.model_type"], "deepseek_v4_hybrid") << change;
+  }
 }
 
 TEST(MindFormers, GlobsNameTheSameMatrices) {

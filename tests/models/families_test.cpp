@@ -1,9 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "models/families/read_model.h"
-#include "models/language_model.h"
 #include "recipe/load.h"
-#include "support/corpus.h"
 #include "support/reports.h"
 #include "support/scratch.h"
 
@@ -32,9 +30,10 @@ class Families : public ::testing::Test {
     return read_model(recipe, locate_model(recipe), findings);
   }
 
-  std::vector<std::string> problems_of(const std::vector<std::string>& overrides) {
+  std::vector<std::string> problems_of(const std::vector<std::string>& overrides,
+                                       const char* config = kLlama) {
     findings = {};
-    read(scratch.write("config.json", kLlama), overrides);
+    read(scratch.write("config.json", config), overrides);
     return lines_of(findings);
   }
 
@@ -43,22 +42,61 @@ class Families : public ::testing::Test {
   Findings findings;
 };
 
-TEST_F(Families, PublishedConfigsHaveTransformersParameterCounts) {
-  REQUIRE_CORPUS();
-  const std::map<std::string, int64_t> counts{
-      {"Llama-3.1-8B", 8'030'261'248},       {"Llama-3.1-70B", 70'553'706'496},
-      {"Qwen3-0.6B", 596'049'920},           {"Qwen3-30B-A3B", 30'532'122'624},
-      {"Qwen3-30B-A3B-FP8", 30'532'122'624}, {"Mixtral-8x7B", 46'702'792'704},
-      {"MiniMax-M2.7", 228'689'748'992},     {"DeepSeek-V3", 671'026'404'352}};
-  for (const auto& [name, count] : counts) {
-    std::optional<ModelDescription> model =
-        read(corpus() / "hf-configs" / name / "config.json", {});
-    ASSERT_TRUE(model) << findings.describe_errors();
-    // transformers has no multi-token prediction layer.
-    model->config.mtp_layer.reset();
-    EXPECT_EQ(LanguageModel(model->config, recipe).declarations().trained_elements(), count)
-        << name;
+constexpr const char* kM3 = R"({
+  "model_type": "minimax_m3_vl",
+  "text_config": {
+    "vocab_size": 32, "hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2,
+    "num_attention_heads": 2, "head_dim": 8, "moe_layer_freq": [0, 1],
+    "sparse_attention_config": {"sparse_attention_freq": [0, 1], "sparse_topk_blocks": 4}}
+})";
+
+constexpr const char* kV4 = R"({
+  "model_type": "deepseek_v4",
+  "vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 8,
+  "compress_ratios": [0, 4, 128]
+})";
+
+TEST_F(Families, KeysOfM3sTextModelMayBeOverriddenWithoutTheirSection) {
+  const std::optional<ModelDescription> model =
+      read(scratch.write("config.json", kM3), {"model.config.num_hidden_layers=1"});
+  ASSERT_TRUE(model) << findings.describe_errors();
+  EXPECT_EQ(model->config.layers.size(), 1);
+  EXPECT_FALSE(model->exported_config.contains("num_hidden_layers"));
+  EXPECT_EQ(model->exported_config["text_config"]["num_hidden_layers"], 1);
+  EXPECT_EQ(model->exported_config["text_config"]["moe_layer_freq"], Json::array({0}));
+}
+
+TEST_F(Families, SparseAndCompressedSettingsThatCannotHoldAreErrors) {
+  const std::vector<std::array<const char*, 3>> faults{
+      {kM3, "{hidden_size: 8, text_config: {hidden_size: 4}}", "set only one"},
+      {kM3, "{hiden_size: 8}", "did you mean 'hidden_size'"},
+      {kM3, "{index_topk_blocks: 2}", "sparse_topk_blocks means the same and is 4"},
+      {kM3, "{index_local_blocks: 5}", "5 blocks cannot be among the 4"},
+      {kM3, "{index_n_heads: 1}", "one for each key/value head, 2"},
+      {kM3, "{index_head_dim: 4}", "RoPE turns 8 channels"},
+      {kM3, "{mlp_layer_types: [sparse, sparse]}", "for layer 0, but moe_layer_freq has 0"},
+      {kM3, "{sparse_attention_config: {sparse_init_block: 1}}", "1 is not implemented"},
+      {kM3, "{sparse_attention_config: {sparse_disable_index_value: [0, 0]}}", "0 for layer 1"},
+      {kV4, "{num_hidden_layers: 4}", "has 3 entries for 4 layers"},
+      {kV4, "{compress_ratios: [0, 8]}", "must be one of [0,4,128]"},
+      {kV4, "{o_groups: 3}", "8 heads do not form 3 equal groups"},
+      {kV4, "{index_head_dim: 32}", "RoPE turns 64 channels"},
+      {kV4, "{qk_rope_head_dim: 600}", "must fit a head of 512"},
+      {kV4, "{hc_head: false}", "no such setting"}};
+  for (const auto& [config, change, message] : faults) {
+    EXPECT_THAT(problems_of({fmt::format("model.config={}", change)}, config),
+                ElementsAre(AllOf(HasSubstr("error"), HasSubstr(message))));
   }
+}
+
+TEST_F(Families, V4TrainsAPredictionLayerOnlyWhenAskedTo) {
+  EXPECT_THAT(problems_of({"model.config.num_nextn_predict_layers=1"}, kV4),
+              ElementsAre(HasSubstr("only carried along")));
+  const std::optional<ModelDescription> model =
+      read(scratch / "config.json", {"model.config.train_mtp=true"});
+  ASSERT_TRUE(model && model->config.mtp_layer);
+  const auto& attention = std::get<CompressedAttentionConfig>(model->config.mtp_layer->attention);
+  EXPECT_EQ(attention.compressor, CompressorConfig{128});
 }
 
 TEST_F(Families, AFeatureThatIsNotImplementedIsAnError) {

@@ -44,6 +44,22 @@ TEST_P(Experts, SwigluMatches) {
   }
 }
 
+TEST_P(Experts, SwigluWithAGainAndAnOffsetMatches) {
+  const SwigluOptions options{.limit = 1.5, .gate_gain = 1.702, .up_offset = 1};
+  expect_matches_formula(
+      {{activation({9, 42})},
+       {activation({5, 21})},
+       [&](auto& in, auto& w, Backend on) {
+         return Tensors{swiglu_down(in[0], w[0], options, on)};
+       },
+       [](auto& in, auto& w) {
+         const Tensors halves = in[0].chunk(2, 1);
+         const at::Tensor gate = at::where(halves[0] > 1.5, 1.5, halves[0]);
+         const at::Tensor up = at::where(halves[1].abs() > 1.5, halves[1].sign() * 1.5, halves[1]);
+         return Tensors{at::linear(gate * (gate * 1.702).sigmoid() * (up + 1), w[0])};
+       }});
+}
+
 TEST(Swiglu, ExtremeGatesAreFiniteAndNanIsKept) {
   const at::Tensor gate_up =
       at::tensor({-1e30F, 1.0F, 1e30F, 1.0F, NAN, 1.0F, 1.0F, NAN}).view({4, 2});

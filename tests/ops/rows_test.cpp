@@ -30,6 +30,19 @@ TEST_P(Rows, RmsNormMatches) {
   }
 }
 
+TEST_P(Rows, RmsNormMatchesAboutOneAndWithoutAWeight) {
+  expect_matches_formula({{activation({9, 3, 21})},
+                          {at::randn({21})},
+                          [](auto& in, auto& w, Backend on) {
+                            return Tensors{rms_norm_about_one(in[0], w[0], 0.01, on),
+                                           unscaled_rms_norm(in[0], 0.1, on)};
+                          },
+                          [](auto& in, auto& w) {
+                            return Tensors{at::rms_norm(in[0], {21}, w[0] + 1, 0.01),
+                                           at::rms_norm(in[0], {21}, {}, 0.1)};
+                          }});
+}
+
 /// Each pair as a complex number, times e^(i·angle).
 at::Tensor rotated_as_complex(const at::Tensor& x, const Rotation& rotation) {
   const int64_t pairs = rotation.cos.size(1);

@@ -6,6 +6,7 @@ attention into V4's layers.
 
 import json
 import math
+import re
 from types import SimpleNamespace
 
 import torch
@@ -178,9 +179,23 @@ class Composed(v3.DeepseekV3ForCausalLM):
         (folder / "config.json").write_text(json.dumps(config, indent=2))
 
 
+# Where save_pretrained does not restore the names of the release.
+TO_PUBLISHED = {
+    "minimax_m3_vl": [(r"block_sparse_moe\.(fc\d|gate_proj|up_proj|down_proj)", r"mlp.\1")],
+    "deepseek_v4": [
+        (r"^model\.", ""),
+        (r"^embed_tokens", "embed"),
+        (r"^hc_head\.hc_", "hc_head_"),
+        (r"attn\.norm", "attn.kv_norm"),
+    ],
+}
+
+
 def published(model, tensors):
     """Copies of tensors under the names of the family's files, in which experts are apart."""
     renamed = revert_weight_conversion(model, {name: value.detach() for name, value in tensors.items()})
+    for pattern, replacement in TO_PUBLISHED.get(model.config.model_type, []):
+        renamed = {re.sub(pattern, replacement, name): value for name, value in renamed.items()}
     return {name: value.clone(memory_format=torch.contiguous_format) for name, value in renamed.items()}
 
 

@@ -74,7 +74,9 @@ def backward(model, routers, batch, settings):
 
 
 def weights_of(model):
-    tensors = model.state_dict()
+    """Without the vision tower and its projector, which are no parameters of Lockstep's."""
+    carried = ("model.vision_tower.", "model.multi_modal_projector.")
+    tensors = {name: value for name, value in model.state_dict().items() if not name.startswith(carried)}
     if model.config.tie_word_embeddings:
         del tensors["lm_head.weight"]
     return published(model, tensors)
@@ -84,6 +86,8 @@ def train(model, samples, settings):
     """Trains a copy of the model. Raises NearTieError if these samples make a choice fragile."""
     model = copy.deepcopy(model)
     routers = routing.watch_routers(model, settings)
+    if model.config.model_type in ("minimax_m3_vl", "deepseek_v4"):
+        routing.watch_indexers_and_clamps(model)
     optimizers = make_optimizers(model, settings)
     threshold = settings.get("optimizer.qk_clip")
     if threshold:
@@ -94,7 +98,8 @@ def train(model, samples, settings):
         batch = Batch(samples[first : first + size], first, settings["data.seq_length"])
         losses = backward(model, routers, batch, settings)
         if first == 0:
-            run.gradients = published(model, {name: value.grad for name, value in model.named_parameters()})
+            gradients = {name: value.grad for name, value in model.named_parameters()}
+            run.gradients = published(model, {name: g for name, g in gradients.items() if g is not None})
         norm = torch.nn.utils.clip_grad_norm_(model.parameters(), settings["train.clip_norm"])
         run.metrics.append(losses | {"grad_norm": norm.item()})
         for optimizer in optimizers:

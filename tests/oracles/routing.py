@@ -85,3 +85,32 @@ class Router:
 
 def watch_routers(model, settings):
     return [Router(name, model, settings) for name, _ in model.named_modules() if name.endswith("mlp.gate")]
+
+
+@torch.no_grad()
+def refuse_fragile_index(indexer, inputs, _):
+    hidden, *others = inputs
+    noise = 1e-6 * torch.randn(hidden.shape, generator=torch.Generator().manual_seed(0))
+    less, more = (indexer.forward(hidden + sign * noise, *others).sort().values for sign in (-1, 1))
+    if not less.equal(more):
+        raise NearTieError
+
+
+def watch_indexers_and_clamps(model):
+    config = model.config.get_text_config()
+    config.use_cache = False  # An indexer could not run twice.
+
+    def watched(function):
+        def apply(values):
+            refuse_values_at_the_clamp(values, config.swiglu_limit)
+            return function(values)
+
+        return apply
+
+    for name, module in model.named_modules():
+        if name.endswith(".indexer"):
+            module.register_forward_hook(refuse_fragile_index)
+        elif name.endswith(".experts"):
+            module._apply_gate = watched(module._apply_gate)
+        elif ".mlp." in name and name.endswith(("gate_proj", "up_proj")):
+            module.register_forward_hook(lambda _, __, output: watched(lambda values: values)(output))

@@ -93,6 +93,57 @@ FAMILIES = {
         "n_shared_experts": 1,
         "num_mtp_layers": 0,
     },
+    "minimax_m3_vl": {
+        "text_config": {
+            **ALL_EXPERTS,
+            "rope_parameters": rope(partial_rotary_factor=0.5),
+            "rotary_dim": 8,
+            "layer_types": ["full_attention"] + ["minimax_m3_sparse"] * 3,
+            "index_n_heads": 4,
+            "index_head_dim": 12,
+            "index_block_size": 3,
+            "index_topk_blocks": 4,
+            "index_local_blocks": 2,
+            "mlp_layer_types": ["dense"] + ["sparse"] * 3,
+            "dense_intermediate_size": 96,
+            "shared_intermediate_size": 40,
+            "swiglu_limit": 2.5,
+        },
+        "vision_config": {
+            "hidden_size": 32,
+            "intermediate_size": 48,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+            "patch_size": 4,
+        },
+        "projector_hidden_size": 48,
+    },
+    "deepseek_v4": {
+        **{key: value for key, value in COMMON.items() if key != "intermediate_size"},
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "partial_rotary_factor": 0.25,
+        "rope_theta": 500.0,
+        "compress_rope_theta": 2000.0,
+        "rope_parameters": YARN,
+        "q_lora_rank": 48,
+        "o_groups": 4,
+        "o_lora_rank": 24,
+        "sliding_window": 6,
+        "compress_ratios": [0, 4, 128, 4],
+        "compress_rates": {"compressed_sparse_attention": 3, "heavily_compressed_attention": 7},
+        # With fewer heads many scores would tie at zero, where torch.topk has no rule.
+        "index_n_heads": 32,
+        "index_head_dim": 16,
+        "index_topk": 3,
+        "num_hash_layers": 1,
+        "moe_intermediate_size": 48,
+        "n_routed_experts": NUM_EXPERTS,
+        "num_experts_per_tok": 2,
+        "swiglu_limit": 2.5,
+        "hc_sinkhorn_iters": 4,
+        "num_nextn_predict_layers": 0,
+    },
 }
 
 
@@ -106,6 +157,8 @@ def random_values(name, initial, seed):
     noise = torch.randn(initial.shape, generator=generator)
     if name.endswith("e_score_correction_bias"):
         return 0.1 * noise
+    if name.endswith(("sinks", "position_bias")):
+        return noise
     if initial.ndim == 1:
         # Norm weights, biases and scales stay centred on their neutral 0 or 1.
         return initial + 0.25 * noise
@@ -127,10 +180,15 @@ def configure(family, **overrides):
     return transformers.AutoConfig.for_model(family, **copy.deepcopy(FAMILIES[family] | overrides))
 
 
+def auto_class(family):
+    is_multimodal = family == "minimax_m3_vl"
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+
+
 def build(family, seed=0, **overrides):
     """The family's tiny model, in evaluation mode. Overrides are keys of its config."""
     config = configure(family, **overrides)
-    return randomise(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32), seed)
+    return randomise(auto_class(family).from_config(config, dtype=torch.float32), seed)
 
 
 def main():

@@ -34,6 +34,17 @@ inline const std::map<std::string, std::string>& tiny_configs() {
       "q_lora_rank: 12, kv_lora_rank: 8, qk_nope_head_dim: 6, qk_rope_head_dim: 4, v_head_dim: 5, "
       "moe_intermediate_size: 10, first_k_dense_replace: 1, num_nextn_predict_layers: 1, " +
       kExperts;
+  static const std::string kBlocks =
+      "partial_rotary_factor: 0.5, dense_intermediate_size: 20, shared_intermediate_size: 10, "
+      "swiglu_limit: 1.0, moe_layer_freq: [0, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1, 1], "
+      "sparse_attention_config: {sparse_attention_freq: [0, 1, 1, 1, 0, 1, 1, 1, 1, 1, 1, 1], "
+      "sparse_index_dim: 8, sparse_block_size: 2, sparse_topk_blocks: 3}, ";
+  static const std::string kCompressed =
+      "head_dim: 8, qk_rope_head_dim: 4, q_lora_rank: 12, o_groups: 2, o_lora_rank: 7, "
+      "sliding_window: 3, compress_ratios: [4, 128, 0, 4, 128, 4, 128, 4, 128, 4, 128, 4, 0], "
+      "compress_rate_csa: 2, compress_rate_hca: 5, index_n_heads: 4, index_head_dim: 6, "
+      "index_topk: 2, hc_sinkhorn_iters: 3, num_hash_layers: 1, swiglu_limit: 1.0, " +
+      kExperts;
   static const std::map<std::string, std::string> kConfigs{
       {"llama", kHeads},
       {"qwen2", kHeads + ", use_sliding_window: true, sliding_window: 5, max_window_layers: 2"},
@@ -41,6 +52,9 @@ inline const std::map<std::string, std::string>& tiny_configs() {
       {"qwen3_moe", kHeads + ", moe_intermediate_size: 10, mlp_only_layers: [1], " + kExperts},
       {"mixtral", kHeads + ", " + kExperts},
       {"minimax_m2", kHeads + ", rotary_dim: 4, " + kExperts},
+      {"minimax_m3_vl", kBlocks + kHeads + ", " + kExperts},
+      {"deepseek_v4", kCompressed + ", hc_mult: 2"},
+      {"deepseek_v4_hybrid", kCompressed + ", hc_mult: 2, moe_intermediate_size: 10"},
       {"deepseek_v3", kLatents + ", n_group: 2, topk_group: 1"},
       {"deepseek_v4_mla", kLatents + ", hc_mult: 2, hc_sinkhorn_iters: 3, num_hash_layers: 2, "
                                      "swiglu_limit: 1.0"}};

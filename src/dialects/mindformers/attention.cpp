@@ -1,4 +1,4 @@
-// The model's kind of attention and its rotary positions.
+// The model's kind of attention, and the keys of latent attention.
 
 #include <cmath>
 
@@ -10,24 +10,6 @@ namespace {
 
 constexpr double kDefaultFactor = 40;
 constexpr double kDefaultMscale = 0.707;
-
-void check_attention_kind(Translation& translation, Family family) {
-  const std::string key = "model.experimental_attention_variant";
-  const std::string variant =
-      translation.read(key, text()).value_or(family == Family::deepseek_v4 ? "dsv4_hybrid" : "mla");
-  Findings& findings = translation.findings_for(config_key("model_type"));
-  if (variant == "dsv4_hybrid" || variant == "dsa") {
-    findings.error("unsupported", translation.origin(key),
-                   fmt::format("{} attention is not implemented; {}=mla trains a model with plain "
-                               "latent attention instead",
-                               variant, key));
-  } else if (variant != "mla") {
-    findings.warning("unknown-value", translation.origin(key),
-                     fmt::format("'{}' names no variant, so attention is plain latent attention; "
-                                 "write mla if that is meant",
-                                 variant));
-  }
-}
 
 /// YaRN's magnitude correction.
 double magnitude(double factor, double mscale) {
@@ -97,8 +79,32 @@ void translate_positions(Translation& translation) {
 
 }  // namespace
 
-void translate_attention(Translation& translation, Family family) {
-  check_attention_kind(translation, family);
+AttentionKind read_attention_kind(Translation& translation, Family family) {
+  const std::string key = "model.experimental_attention_variant";
+  const std::string variant =
+      translation.read(key, text()).value_or(family == Family::deepseek_v4 ? "dsv4_hybrid" : "mla");
+  if (variant == "dsv4_hybrid") return AttentionKind::hybrid;
+  Findings& findings = translation.findings_for(config_key("model_type"));
+  if (variant == "dsa") {
+    findings.error("unsupported", translation.origin(key),
+                   fmt::format("dsa attention is not implemented; {}=mla trains a model with plain "
+                               "latent attention instead",
+                               key));
+  } else if (variant != "mla") {
+    findings.warning("unknown-value", translation.origin(key),
+                     fmt::format("'{}' names no variant, so attention is plain latent attention; "
+                                 "write mla if that is meant",
+                                 variant));
+  }
+  return AttentionKind::latent;
+}
+
+void translate_latent_attention(Translation& translation, Family family) {
+  translation.copy({{"model.kv_lora_rank", config_key("kv_lora_rank"), 512},
+                    {"model.qk_nope_head_dim", config_key("qk_nope_head_dim"),
+                     family == Family::deepseek_v3 ? 128 : 448},
+                    {"model.v_head_dim", config_key("v_head_dim"), 128},
+                    {"model.qk_layernorm", config_key("qk_layernorm"), false}});
   translate_positions(translation);
 }
 

@@ -34,11 +34,7 @@ void copy_same_names(Translation& translation, Family family) {
       {"attention_dropout", 0.0, 0.0},
       {"num_attention_heads", 128, 128},
       {"q_lora_rank", 1536, 1536},
-      {"kv_lora_rank", 512, 512},
-      {"qk_nope_head_dim", 128, 448},
       {"qk_rope_head_dim", 64, 64},
-      {"v_head_dim", 128, 128},
-      {"qk_layernorm", false, false},
       {"max_position_embeddings", 4096, 1048576},
       {"moe_intermediate_size", 2048, 3072},
       {"n_routed_experts", 256, 384},
@@ -101,9 +97,28 @@ void translate_residuals(Translation& translation, Family family) {
       "there are no hyper-connections");
 }
 
+using ConfigValues = std::vector<std::pair<const char*, Json>>;
+
+Json config_value(Translation& translation, const char* name) {
+  const ValueType<Json> anything{.read = [](const Node& node) { return to_json(node); }};
+  return translation.effective(config_key(name), anything).value_or(Json());
+}
+
+/// Changes the model's type to one that has no keys for these values, if the model has them all.
+bool narrow_to(Translation& translation, const char* model_type, const ConfigValues& fixed) {
+  const auto holds = [&](const auto& row) {
+    return !translation.is_superseded(config_key(row.first)) &&
+           config_value(translation, row.first) == row.second;
+  };
+  if (!std::ranges::all_of(fixed, holds)) return false;
+  translation.set(config_key("model_type"), model_type, "model.model_type");
+  for (const auto& row : fixed) translation.unset(config_key(row.first));
+  return true;
+}
+
 /// Drops the keys that transformers' DeepSeek-V3 lacks, if the model is one that it describes.
 void narrow_to_deepseek_v3(Translation& translation) {
-  const std::vector<std::pair<const char*, Json>> fixed_in_v3{
+  const ConfigValues fixed_in_v3{
       {"scoring_func", "sigmoid"},
       {"use_routing_bias", true},
       {"num_hash_layers", 0},
@@ -118,17 +133,37 @@ void narrow_to_deepseek_v3(Translation& translation) {
       {"hc_norm_eps", 1e-6},
       {"hc_head", false},
   };
-  const ValueType<Json> anything{.read = [](const Node& node) { return to_json(node); }};
-  const auto is_as_in_v3 = [&](const auto& row) {
-    const std::string native = config_key(row.first);
-    return !translation.is_superseded(native) &&
-           translation.effective(native, anything).value_or(Json()) == row.second;
-  };
   const bool latent_norms_fit =
       translation.effective(config_key("rms_norm_eps"), real(kPositive)) == 1e-6;
-  if (!latent_norms_fit || !std::ranges::all_of(fixed_in_v3, is_as_in_v3)) return;
-  translation.set(config_key("model_type"), "deepseek_v3", "model.model_type");
-  for (const auto& row : fixed_in_v3) translation.unset(config_key(row.first));
+  if (latent_norms_fit) narrow_to(translation, "deepseek_v3", fixed_in_v3);
+}
+
+/// Likewise for its DeepSeek-V4.
+void narrow_to_deepseek_v4(Translation& translation) {
+  const ConfigValues fixed_in_v4{
+      {"first_k_dense_replace", 0},
+      {"n_shared_experts", 1},
+      {"shared_intermediate_size", config_value(translation, "moe_intermediate_size")},
+      {"n_group", 1},
+      {"topk_group", 1},
+      {"norm_topk_prob", true},
+      {"use_routing_bias", true},
+      {"hidden_dropout", 0},
+      {"hc_norm_eps", config_value(translation, "rms_norm_eps")},
+      {"hc_head", true},
+  };
+  const std::string limit = config_key("swiglu_limit");
+  const bool clamps = !config_value(translation, "swiglu_limit").is_null();
+  if (translation.is_superseded(config_key("model_type")) ||
+      translation.is_superseded(config_key("intermediate_size")) ||
+      (!clamps && translation.is_superseded(limit))) {
+    return;
+  }
+  if (!narrow_to(translation, "deepseek_v4", fixed_in_v4)) return;
+  translation.unset(config_key("intermediate_size"));
+  translation.set(config_key("train_mtp"), true, "model.num_nextn_predict_layers");
+  // That family always clamps.
+  if (!clamps) translation.set(limit, 1e30, "model.hidden_act");
 }
 
 void translate_precision(Translation& translation) {
@@ -184,7 +219,7 @@ void check_other_keys(Translation& translation) {
       {"model.use_flash_attention", "attention has one implementation"},
       {"model.moe_grouped_gemm", "experts are always grouped"},
       {"model.mla_qkv_concat", "the latents always share one matrix"},
-      {"model.num_key_value_heads", "latent attention gives every head its own keys and values"},
+      {"model.num_key_value_heads", "the kind of attention decides which heads share keys"},
       {"model.moe_router_pre_softmax", "scores are always computed before experts are chosen"},
       {"model.moe_token_drop_policy", "no token is ever dropped"},
       {"model.moe_token_dispatcher_type", "tokens reach their experts in one way, by all-to-all"},
@@ -217,16 +252,23 @@ void translate_model(Translation& translation) {
     return;
   }
   translation.set("model.config", Json::object(), "model");
-  translation.set(config_key("model_type"), "deepseek_v4_mla", "model.model_type");
+  const bool is_hybrid = read_attention_kind(translation, *family) == AttentionKind::hybrid;
+  translation.set(config_key("model_type"), is_hybrid ? "deepseek_v4_hybrid" : "deepseek_v4_mla",
+                  "model.model_type");
   copy_same_names(translation, *family);
   report_initialisation(translation);
-  translate_attention(translation, *family);
+  is_hybrid ? translate_hybrid_attention(translation)
+            : translate_latent_attention(translation, *family);
   translate_activation(translation, *family);
   translate_experts(translation, *family);
   translate_residuals(translation, *family);
   translate_loss(translation);
   check_other_keys(translation);
-  if (*family == Family::deepseek_v3) narrow_to_deepseek_v3(translation);
+  if (is_hybrid) {
+    narrow_to_deepseek_v4(translation);
+  } else if (*family == Family::deepseek_v3) {
+    narrow_to_deepseek_v3(translation);
+  }
 }
 
 }  // namespace lockstep::mindformers

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "dialects/translation.h"
 
@@ -12,8 +13,18 @@ namespace lockstep::mindformers {
 /// The source's `model_type`, which decides its defaults.
 enum class Family : uint8_t { deepseek_v3, deepseek_v4 };
 
-void translate_attention(Translation& translation, Family family);
+enum class AttentionKind : uint8_t { latent, hybrid };
+
+/// The compression ratio of the layers that have an indexer.
+constexpr int kIndexedRatio = 4;
+
+AttentionKind read_attention_kind(Translation& translation, Family family);
+void translate_latent_attention(Translation& translation, Family family);
+void translate_hybrid_attention(Translation& translation);
 void translate_experts(Translation& translation, Family family);
+
+/// Each layer's, as translated and overridden. Empty under latent attention.
+std::vector<Json> compress_ratios(Translation& translation);
 
 /// The width of the shared experts' one MLP, unless the source gives another.
 int64_t default_shared_width(Translation& translation);

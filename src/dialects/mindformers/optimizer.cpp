@@ -70,6 +70,12 @@ void translate_adamw_patterns(Translation& translation) {
                     "decoder.layers.0.self_attention.linear_qb.weight",
                     glob));
   }
+  if (globs.in_part.empty()) return;
+  translation.findings_for(native).error(
+      "unsupported", translation.origin(key),
+      fmt::format("matches {}, but not the matrix that shares its parameter here; name both of "
+                  "linear_q_down_proj and linear_kv_proj, or of linear_wkv and linear_wgate",
+                  globs.in_part.front()));
 }
 
 void translate_qk_clip(Translation& translation) {

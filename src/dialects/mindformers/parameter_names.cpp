@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/text.h"
+#include "dialects/mindformers/model_parts.h"
 #include "dialects/mindformers/sections.h"
 
 namespace lockstep::mindformers {
@@ -26,16 +27,45 @@ void append(Names& names, const Names& more) {
 
 enum class MlpKind : uint8_t { dense, experts };
 
+/// transformers' DeepSeek-V4 has no key for what it always has.
+bool is_transformers_v4(Translation& translation) {
+  return translation.effective(config_key("model_type"), text()) == "deepseek_v4";
+}
+
+Names latent_attention_names() {
+  return {{"self_attention.k_layernorm.weight"},
+          {"self_attention.linear_qkv.weight", "attention.latents.weight"},
+          {"self_attention.linear_qb.weight", "attention.q_up.weight"},
+          {"self_attention.linear_kvb.weight", "attention.kv_up.weight"}};
+}
+
+/// Two of these may be parts of one matrix here.
+Names hybrid_attention_names(const Json& ratio) {
+  Names names{{"self_attention.kv_layernorm.weight"},
+              {"self_attention.core_attention.attn_sink"},
+              {"self_attention.linear_q_down_proj.weight", "attention.latents.weight"},
+              {"self_attention.linear_kv_proj.weight", "attention.latents.weight"},
+              {"self_attention.linear_q_up_proj.weight", "attention.q_up.weight"},
+              {"self_attention.linear_o_group_proj", "attention.output_groups.weight"}};
+  if (ratio == 0) return names;
+  const std::string compressor = "self_attention.core_attention.compressor.";
+  append(names, {{compressor + "norm.weight"},
+                 {compressor + "ape", "attention.compressor.position_bias"},
+                 {compressor + "linear_wkv.weight", "attention.compressor.projection.weight"},
+                 {compressor + "linear_wgate.weight", "attention.compressor.projection.weight"}});
+  return names;
+}
+
 /// Relative to the layer.
-Names layer_names(Translation& translation, MlpKind mlp) {
+Names layer_names(Translation& translation, int64_t layer, MlpKind mlp) {
   Names names{{"input_layernorm.weight"},
               {"pre_mlp_layernorm.weight"},
-              {"self_attention.q_layernorm.weight"},
-              {"self_attention.k_layernorm.weight"},
-              {"self_attention.linear_qkv.weight", "attention.latents.weight"},
-              {"self_attention.linear_qb.weight", "attention.q_up.weight"},
-              {"self_attention.linear_kvb.weight", "attention.kv_up.weight"},
-              {"self_attention.linear_proj.weight", "attention.output.weight"}};
+              {"self_attention.q_layernorm.weight"}};
+  const std::vector<Json> ratios = compress_ratios(translation);
+  append(names, ratios.empty()
+                    ? latent_attention_names()
+                    : hybrid_attention_names(layer < std::ssize(ratios) ? ratios[layer] : Json(0)));
+  names.push_back({"self_attention.linear_proj.weight", "attention.output.weight"});
   if (mlp == MlpKind::dense) {
     append(names, {{"mlp.linear_fc1.weight", "mlp.gate_up.weight"},
                    {"mlp.linear_fc2.weight", "mlp.down.weight"}});
@@ -44,7 +74,8 @@ Names layer_names(Translation& translation, MlpKind mlp) {
                    {"mlp.experts.weight1", "mlp.experts.gate_up.weight"},
                    {"mlp.experts.weight2", "mlp.experts.down.weight"}});
   }
-  if (mlp == MlpKind::experts && config_count(translation, "n_shared_experts") > 0) {
+  if (mlp == MlpKind::experts &&
+      (config_count(translation, "n_shared_experts") > 0 || is_transformers_v4(translation))) {
     append(names, {{"mlp.shared_experts.linear_fc1.weight", "mlp.shared.gate_up.weight"},
                    {"mlp.shared_experts.linear_fc2.weight", "mlp.shared.down.weight"}});
   }
@@ -61,7 +92,8 @@ Names layer_names(Translation& translation, MlpKind mlp) {
 /// What follows the last layer, and likewise the multi-token prediction layer.
 Names final_names(Translation& translation) {
   Names names{{"final_layernorm.weight"}};
-  if (translation.effective(config_key("hc_head"), flag()) == true) {
+  if (translation.effective(config_key("hc_head"), flag()) == true ||
+      is_transformers_v4(translation)) {
     append(names, {{"hc_head.hc_fn.weight", "final.collapse.projection.weight"},
                    {"hc_head.hc_base"},
                    {"hc_head.hc_scale"}});
@@ -90,7 +122,7 @@ Names model_names(Translation& translation) {
     const Name scope{fmt::format("decoder.layers.{}.", layer), fmt::format("layers.{}.", layer),
                      "layers.*."};
     const MlpKind mlp = layer < dense_layers ? MlpKind::dense : MlpKind::experts;
-    append(names, within(scope, layer_names(translation, mlp)));
+    append(names, within(scope, layer_names(translation, layer, mlp)));
   }
   append(names, within({"decoder."}, final_names(translation)));
   if (config_count(translation, "num_nextn_predict_layers") > 0) {
@@ -100,7 +132,7 @@ Names model_names(Translation& translation) {
                   {{"enorm.weight"}, {"hnorm.weight"}, {"eh_proj.weight", "projection.weight"}}));
     append(names, within(scope, final_names(translation)));
     append(names, within({"mtp.layers.0.transformer_layer.", "mtp.layer."},
-                         layer_names(translation, MlpKind::experts)));
+                         layer_names(translation, layers, MlpKind::experts)));
   }
   return names;
 }
@@ -111,6 +143,7 @@ GlobTranslation translate_globs(Translation& translation, const std::vector<std:
   GlobTranslation result{.unmatched = globs};
   Names chosen;
   std::set<std::string> not_in_every_layer;
+  std::set<std::string> passed_over;
   for (const Name& name : model_names(translation)) {
     const auto matches = [&](const std::string& glob) { return matches_glob(glob, name.source); };
     std::erase_if(result.unmatched, matches);
@@ -119,10 +152,12 @@ GlobTranslation translate_globs(Translation& translation, const std::vector<std:
       chosen.push_back(name);
     } else {
       not_in_every_layer.insert(name.every_layer);
+      passed_over.insert(name.native);
     }
   }
   std::set<std::string> emitted;
   for (const Name& name : chosen) {
+    if (passed_over.contains(name.native)) result.in_part.push_back(name.source);
     const std::string& glob =
         not_in_every_layer.contains(name.every_layer) ? name.native : name.every_layer;
     if (emitted.insert(glob).second) result.native.push_back(glob);

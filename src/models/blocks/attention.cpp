@@ -2,8 +2,10 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "ops/routing.h"
 #include "parallel/collectives.h"
@@ -30,6 +32,28 @@ at::Tensor with_enough_heads(const at::Tensor& x, int64_t ranks) {
 
 }  // namespace
 
+at::Tensor for_all_tokens(const at::Tensor& x, const ForwardContext& context,
+                          const std::string& label) {
+  Group& group = context.along(Axis::context);
+  if (group.size() == 1) return x;
+  const at::Tensor order = context.on_device(context.batch().order_by_position());
+  return ops::permute_rows(gather_rows(x, group, label), order);
+}
+
+SparseAttention::SparseAttention(const Site& site)
+    : label_(site.scope.full_name("context")), dropout_(site.model.attention_dropout) {}
+
+at::Tensor SparseAttention::operator()(const Qkv& inputs, std::vector<ops::KeySet> sets,
+                                       const ops::Weight* sinks,
+                                       const ForwardContext& context) const {
+  const auto& [q, k, v] = inputs;
+  return ops::sparse_attention(q, k, v, sinks,
+                               {.sets = std::move(sets),
+                                .scale = 1 / std::sqrt(static_cast<double>(q.size(2))),
+                                .dropout = context.dropout(dropout_, label_, Tokens::context),
+                                .first_head = q.size(1) * context.along(Axis::tensor).rank()});
+}
+
 CausalAttention::CausalAttention(const Site& site, double scale, std::optional<int64_t> window)
     : label_(site.scope.full_name("context")),
       max_logits_(site.scope.full_name("max_logits")),
@@ -55,11 +79,8 @@ at::Tensor CausalAttention::operator()(const Qkv& inputs, std::vector<Statistic>
 at::Tensor CausalAttention::with_gathered_keys(const Qkv& inputs, Heads heads,
                                                std::vector<Statistic>& statistics,
                                                const ForwardContext& context) const {
-  const at::Tensor order = context.on_device(context.batch().order_by_position());
-  const auto gather = [&](const at::Tensor& x) {
-    return ops::permute_rows(gather_rows(x, context.along(Axis::context), label_), order);
-  };
-  const Qkv gathered{inputs.q, gather(inputs.k), gather(inputs.v)};
+  const Qkv gathered{inputs.q, for_all_tokens(inputs.k, context, label_),
+                     for_all_tokens(inputs.v, context, label_)};
   return attend(gathered, Tokens::context, heads, statistics, context);
 }
 

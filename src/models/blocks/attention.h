@@ -6,6 +6,7 @@
 
 #include "models/blocks/block.h"
 #include "ops/attention.h"
+#include "ops/sparse_attention.h"
 
 namespace lockstep {
 
@@ -21,6 +22,24 @@ struct Qkv {
   at::Tensor q;
   at::Tensor k;
   at::Tensor v;
+};
+
+/// The rows of all tokens, in their order, from each context rank's.
+at::Tensor for_all_tokens(const at::Tensor& x, const ForwardContext& context,
+                          const std::string& label);
+
+/// Softmax attention over listed keys. A context rank keeps its queries, and needs all the keys.
+class SparseAttention {
+ public:
+  explicit SparseAttention(const Site& site);
+
+  /// For the context tokens and this tensor rank's heads: [tokens, heads, value width].
+  at::Tensor operator()(const Qkv& inputs, std::vector<ops::KeySet> sets, const ops::Weight* sinks,
+                        const ForwardContext& context) const;
+
+ private:
+  std::string label_;
+  double dropout_;
 };
 
 /// Causal softmax attention over whole rows, although each context rank has only some tokens.

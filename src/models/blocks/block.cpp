@@ -9,12 +9,30 @@
 
 namespace lockstep {
 
+Site Site::child(const std::string& name) const {
+  Site inner = *this;
+  inner.scope = scope.child(name);
+  return inner;
+}
+
+Site Site::frozen() const {
+  Site same = *this;
+  same.kind = ParamKind::frozen;
+  return same;
+}
+
 ops::Activation Site::activation_of(std::initializer_list<Module> modules) const {
   const auto is_selected = [&](Module module) {
     return layer && recomputes_module(recipe, *layer, module);
   };
   return std::ranges::any_of(modules, is_selected) ? ops::Activation::recomputed
                                                    : ops::Activation::kept;
+}
+
+ops::SwigluOptions Site::swiglu_of(std::initializer_list<Module> modules) const {
+  ops::SwigluOptions options = model.swiglu;
+  options.activation = activation_of(modules);
+  return options;
 }
 
 at::Tensor run_module(ops::Activation activation, const at::Tensor& x, Flow& flow,

@@ -36,11 +36,15 @@ struct Site {
   const ModelConfig& model;
   const Recipe& recipe;
   std::optional<int64_t> layer;
+  ParamKind kind = ParamKind::trained;  ///< Of the matrices and norms declared here.
 
-  Site child(const std::string& name) const { return {scope.child(name), model, recipe, layer}; }
+  Site child(const std::string& name) const;
+  Site frozen() const;
 
   /// Recomputed if the recipe selects any of these modules in this layer.
   ops::Activation activation_of(std::initializer_list<Module> modules) const;
+  /// The model's activation function, recomputed likewise.
+  ops::SwigluOptions swiglu_of(std::initializer_list<Module> modules) const;
 };
 
 /// A block that may stop for exchanges. It has finished when a segment asks for none.

@@ -29,7 +29,11 @@ GroupedAttention::GroupedAttention(const Site& site, const GroupedAttentionConfi
       k_norm_(head_norm(site.child("k_norm"), config.qk_norm, kv_heads_)),
       attention_(site, 1 / std::sqrt(static_cast<double>(config.head_width)), config.window),
       output_(site.child("output"), column_split_matrix(site, site.model.width, query_heads_),
-              bias_if(config.has_output_bias)) {
+              bias_if(config.has_output_bias)),
+      sparse_attention_(site) {
+  if (config.indexer) {
+    indexer_.emplace(site.child("indexer").frozen(), *config.indexer, config.kv_heads);
+  }
   // A norm would undo any scaling of the projection.
   if (config.qk_norm == QkNorm::none) site.scope.add_rule(clip_rule());
 }
@@ -64,7 +68,13 @@ at::Tensor GroupedAttention::forward(const at::Tensor& x, std::vector<Statistic>
 
   const ops::Rotation rotation = context.rotation(0);
   const Qkv inputs{ops::rope(q, rotation), ops::rope(k, rotation), parts[2]};
-  return output_(attention_(inputs, statistics, context), context);
+  if (!indexer_) return output_(attention_(inputs, statistics, context), context);
+
+  const ops::KeySet chosen =
+      (*indexer_)(x, kv_heads_.granules_of(group.size(), group.rank()), context);
+  const Qkv gathered{inputs.q, for_all_tokens(inputs.k, context, label_),
+                     for_all_tokens(inputs.v, context, label_)};
+  return output_(sparse_attention_(gathered, {chosen}, nullptr, context).flatten(1), context);
 }
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "models/blocks/compressed_attention.h"
 #include "models/blocks/grouped_attention.h"
 #include "models/blocks/latent_attention.h"
 #include "models/blocks/mlp.h"
@@ -14,6 +15,9 @@ namespace {
 std::unique_ptr<Attention> make_attention(const Site& site, const LayerConfig& config) {
   if (const auto* latent = std::get_if<LatentAttentionConfig>(&config.attention)) {
     return std::make_unique<LatentAttention>(site, *latent);
+  }
+  if (const auto* compressed = std::get_if<CompressedAttentionConfig>(&config.attention)) {
+    return std::make_unique<CompressedAttention>(site, *compressed);
   }
   return std::make_unique<GroupedAttention>(site,
                                             std::get<GroupedAttentionConfig>(config.attention));

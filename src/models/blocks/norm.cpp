@@ -16,15 +16,18 @@ RmsNorm::RmsNorm(const Site& site, const Segment& heads)
 RmsNorm::RmsNorm(const Site& site, int64_t width, double eps, const Split& split)
     : label_(site.scope.full_name("mean_square")),
       eps_(eps),
+      adds_one_(site.model.norms_add_one),
       split_(split.along),
       weight_(site.scope.declare({.name = "weight",
                                   .shape = {width},
-                                  .init = ConstantInit{{1}},
+                                  .init = ConstantInit{{adds_one_ ? 0.0F : 1.0F}},
                                   .storage = Storage::fp32,
+                                  .kind = site.kind,
                                   .split = split})) {}
 
 at::Tensor RmsNorm::operator()(const at::Tensor& x, const ForwardContext& context) const {
   if (split_ != Split::Along::nothing) return across_heads(x, context);
+  if (adds_one_) return ops::rms_norm_about_one(x, context.weight(weight_), eps_);
   return ops::rms_norm(x, context.weight(weight_), eps_);
 }
 

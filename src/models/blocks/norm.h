@@ -23,6 +23,7 @@ class RmsNorm {
 
   std::string label_;
   double eps_;
+  bool adds_one_;
   Split::Along split_;
   ParamId weight_;
 };

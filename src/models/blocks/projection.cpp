@@ -1,5 +1,6 @@
 #include "models/blocks/projection.h"
 
+#include <numeric>
 #include <utility>
 
 #include "ops/linear.h"
@@ -18,8 +19,16 @@ ParamSpec bias_of(const ParamSpec& weight) {
 }  // namespace
 
 ParamSpec whole_matrix(const Site& site, int64_t rows, int64_t columns) {
-  return {
-      .name = "weight", .shape = {rows, columns}, .init = NormalInit{site.model.init_deviation}};
+  return {.name = "weight",
+          .shape = {rows, columns},
+          .init = NormalInit{site.model.init_deviation},
+          .kind = site.kind};
+}
+
+ParamSpec stacked_matrix(const Site& site, std::vector<int64_t> parts) {
+  ParamSpec spec = whole_matrix(site, std::reduce(parts.begin(), parts.end()), site.model.width);
+  spec.parts = std::move(parts);
+  return spec;
 }
 
 ParamSpec row_split_matrix(const Site& site, std::vector<Segment> rows, int64_t columns) {

@@ -15,6 +15,9 @@ constexpr Bias bias_if(bool has_bias) { return has_bias ? Bias::added : Bias::no
 /// A matrix [rows, columns] with random initial values, which every tensor rank holds whole.
 ParamSpec whole_matrix(const Site& site, int64_t rows, int64_t columns);
 
+/// Several such maps from the model's width, one under another.
+ParamSpec stacked_matrix(const Site& site, std::vector<int64_t> parts);
+
 /// Each tensor rank holds its part of every segment of the rows, and computes those outputs.
 ParamSpec row_split_matrix(const Site& site, std::vector<Segment> rows, int64_t columns);
 

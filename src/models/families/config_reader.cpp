@@ -148,6 +148,10 @@ void ConfigReader::pass_over(std::initializer_list<std::string_view> keys) {
   for (const std::string_view key : keys) asked_.emplace(key);
 }
 
+void ConfigReader::pass_over_the_rest() {
+  for (const Node& entry : map_.children) asked_.emplace(entry.key);
+}
+
 void ConfigReader::mark_idle(std::string_view key, std::string reason) {
   asked_.emplace(key);
   idle_reasons_[std::string(key)] = std::move(reason);

@@ -50,6 +50,8 @@ class ConfigReader {
   void expect(std::string_view key, const Json& only, std::string_view advice = {});
   /// Marks keys that describe the model without changing how it trains.
   void pass_over(std::initializer_list<std::string_view> keys);
+  /// Likewise for all the keys of a map that describes something which is not trained.
+  void pass_over_the_rest();
   /// Marks a key that does nothing here, which is reported if the recipe sets it.
   void mark_idle(std::string_view key, std::string reason);
   void refuse(std::string_view key, std::string message);

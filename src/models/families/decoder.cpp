@@ -27,7 +27,7 @@ std::optional<int64_t> read_padding_token(ConfigReader& config, int64_t vocabula
 ModelConfig read_decoder(ConfigReader& config, const DecoderDefaults& defaults) {
   config.pass_over({"_name_or_path", "architectures", "auto_map", "bos_token_id", "eos_token_id",
                     "pretraining_tp", "transformers_version", "use_cache"});
-  config.choice("hidden_act", {"silu", "swish"});
+  config.choice("hidden_act", {"silu", defaults.silu_alias});
   ModelConfig model{.vocabulary = config.size("vocab_size"),
                     .width = config.size("hidden_size"),
                     .max_positions = config.size("max_position_embeddings", defaults.max_positions),
@@ -87,6 +87,15 @@ MoeConfig read_experts(ConfigReader& config, std::initializer_list<std::string_v
                               moe.choice.top_k, moe.experts, moe.experts));
   }
   return moe;
+}
+
+void read_untrained_mtp(ConfigReader& config) {
+  constexpr const char* kReason = "this family's multi-token prediction is only carried along";
+  for (const char* key :
+       {"num_nextn_predict_layers", "num_mtp_modules", "mtp_transformer_layers"}) {
+    if (config.count(key, 0) > 0) config.mark_idle(key, kReason);
+  }
+  if (config.flag("use_mtp", false)) config.mark_idle("use_mtp", kReason);
 }
 
 }  // namespace lockstep

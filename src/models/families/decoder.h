@@ -17,6 +17,7 @@ namespace lockstep {
 struct DecoderDefaults {
   int64_t max_positions = 0;
   double norm_eps = 1e-6;
+  const char* silu_alias = "swish";  ///< What else `hidden_act` may say.
 };
 
 /// All but RoPE and the content of the layers, which are there but blank.
@@ -33,5 +34,8 @@ RopeConfig read_full_rope(ConfigReader& config, const ModelConfig& model,
 /// How many experts there are, under any of its names, and how many a token takes.
 MoeConfig read_experts(ConfigReader& config, std::initializer_list<std::string_view> count_keys,
                        int64_t default_experts, int64_t default_top_k);
+
+/// For a family whose multi-token prediction layers are announced, but never trained.
+void read_untrained_mtp(ConfigReader& config);
 
 }  // namespace lockstep

@@ -1,3 +1,5 @@
+#include "models/families/deepseek.h"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -90,12 +92,6 @@ void fill_layers(ConfigReader& config, ModelConfig& model, const LayerConfig& sp
   if (mtp_layers == 1) model.mtp_layer = model.layers.size() < dense_layers ? dense : sparse;
 }
 
-Scoring read_scoring(ConfigReader& config) {
-  const std::string name = config.choice("scoring_func", {"sigmoid", "softmax", "sqrtsoftplus"});
-  if (name == "sigmoid") return Scoring::sigmoid;
-  return name == "softmax" ? Scoring::softmax : Scoring::sqrt_softplus;
-}
-
 std::optional<HyperConfig> read_hyper_connections(ConfigReader& config, double norm_eps) {
   const HyperConfig hyper{.streams = config.count("hc_mult", 4),
                           .options = {.norm_eps = config.positive("hc_norm_eps", norm_eps),
@@ -117,22 +113,36 @@ ModelConfig read_deepseek_v3(ConfigReader& config, Json& exported) {
 
 ModelConfig read_deepseek_v4_mla(ConfigReader& config, Json& exported) {
   ModelConfig model = read_decoder(config, kDeepseekDefaults);
-  model.hidden_dropout = config.rate("hidden_dropout");
-  model.hyper = read_hyper_connections(config, model.norm_eps);
-  if (config.has("swiglu_limit")) model.swiglu_limit = config.positive("swiglu_limit");
-
   LatentAttentionConfig attention = read_latent_attention(config, model, exported);
   attention.scale *= config.positive("attention_scale_factor", 1);
   attention.latent_norm_eps = model.norm_eps;
   if (!config.flag("qk_layernorm", true)) attention.latent_norm_eps.reset();
+  read_mindformers_layers(config, model, attention);
+  return model;
+}
+
+Scoring read_scoring(ConfigReader& config, const std::vector<std::string>& names) {
+  const std::string name = config.choice("scoring_func", names);
+  if (name == "sigmoid") return Scoring::sigmoid;
+  return name == "softmax" ? Scoring::softmax : Scoring::sqrt_softplus;
+}
+
+void read_mindformers_layers(ConfigReader& config, ModelConfig& model,
+                             const AttentionConfig& attention) {
+  model.hidden_dropout = config.rate("hidden_dropout");
+  model.hyper = read_hyper_connections(config, model.norm_eps);
+  if (config.has("swiglu_limit")) model.swiglu.limit = config.positive("swiglu_limit");
 
   MoeConfig moe = read_moe(config, 1);
-  moe.scoring = read_scoring(config);
+  moe.scoring = read_scoring(config, {"sigmoid", "softmax", "sqrtsoftplus"});
   moe.shared_width = config.count("shared_intermediate_size", moe.shared_width);
   if (!config.flag("use_routing_bias", true)) moe.selection = Selection::scores;
   fill_layers(config, model, {attention, moe}, 0);
+  read_hash_layers(config, model, 0);
+}
 
-  const int64_t hash_layers = config.count("num_hash_layers", 0);
+void read_hash_layers(ConfigReader& config, ModelConfig& model, int64_t fallback) {
+  const int64_t hash_layers = config.count("num_hash_layers", fallback);
   if (hash_layers > std::ssize(model.layers)) {
     config.mark_idle("num_hash_layers",
                      fmt::format("beyond {}, since those are all the layers", model.layers.size()));
@@ -141,7 +151,6 @@ ModelConfig read_deepseek_v4_mla(ConfigReader& config, Json& exported) {
     auto* sparse = std::get_if<MoeConfig>(&model.layers[layer].feed_forward);
     if (sparse != nullptr) sparse->selection = Selection::token_table;
   }
-  return model;
 }
 
 }  // namespace lockstep

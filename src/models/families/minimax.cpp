@@ -41,6 +41,7 @@ ModelConfig read_minimax_m2(ConfigReader& config, Json& exported) {
   config.expect("scoring_func", "sigmoid");
   config.expect("shared_intermediate_size", 0);
   config.expect("sliding_window", nullptr);
+  read_untrained_mtp(config);
   for (const Json& type : config.list("attn_type_list")) {
     if (type != 1) config.refuse("attn_type_list", "only 1, softmax attention, is implemented");
   }

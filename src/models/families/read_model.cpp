@@ -45,20 +45,24 @@ void describe_dtype(ConfigReader& reader, const ModelSource& source, Json& expor
     const Node* stored = source.config.find(key);
     if (stored != nullptr && !is_fresh) exported[key] = to_json(*stored);
   }
-  if (is_fresh) exported["dtype"] = "float32";
+  if (!is_fresh) return;
+  exported["dtype"] = "float32";
+  for (Json& part : exported) {
+    if (!part.is_object()) continue;
+    part.erase("dtype");
+    part.erase("torch_dtype");
+  }
 }
 
-ModelDescription describe(const Family& family, const Node& config, const Recipe& recipe,
+ModelDescription describe(const Family& family, const Node& config, const Node& overrides,
                           const ModelSource& source, Findings& findings) {
   ConfigReader reader(config, findings);
   reader.pass_over({"model_type"});
   ModelDescription model{.exported_config = to_json(config)};
   Json& exported = model.exported_config;
   model.config = family.read(reader, exported);
-  model.names_of = [&family](const ModelConfig& any) {
-    return decoder_names(any, family.expert_names);
-  };
-  model.names = model.names_of(model.config);
+  model.names_of = family.names;
+  model.names = family.names(model.config);
   carry_unused_mtp(source, model.config, model.names);
 
   describe_dtype(reader, source, exported);
@@ -71,7 +75,7 @@ ModelDescription describe(const Family& family, const Node& config, const Recipe
   if (!exported.contains("architectures")) exported["architectures"] = {family.architecture};
   // The classes that it names lie beside the original, and are not carried along.
   exported.erase("auto_map");
-  reader.report_unread(&recipe.model.config, family.model_type);
+  reader.report_unread(&overrides, family.model_type);
   return model;
 }
 
@@ -79,15 +83,24 @@ ModelDescription describe(const Family& family, const Node& config, const Recipe
 
 std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSource& source,
                                            Findings& findings) {
-  const bool has_overrides = recipe.model.config.kind == Node::Kind::map;
-  Node config = has_overrides ? merged(source.config, recipe.model.config) : source.config;
-  if (!recipe.model.from) config.origin = recipe.origin("model.config");
-  const Family* family = find_family(recipe, config, findings);
+  const auto laid_over = [&](const Node& stored, const Node& overrides) {
+    Node config = overrides.kind == Node::Kind::map ? merged(stored, overrides) : stored;
+    if (!recipe.model.from) config.origin = recipe.origin("model.config");
+    return config;
+  };
+  const Family* family =
+      find_family(recipe, laid_over(source.config, recipe.model.config), findings);
   if (family == nullptr) return std::nullopt;
 
   Findings own;
+  const auto nested = [&](const Node& keys) {
+    return family->nest_text_keys != nullptr ? family->nest_text_keys(keys, own) : keys;
+  };
+  const Node overrides = nested(recipe.model.config);
+  const bool is_nested = source.config.has("text_config");
+  Node config = laid_over(is_nested ? source.config : nested(source.config), overrides);
   settle_mtp_count(recipe, source, config, own);
-  ModelDescription model = describe(*family, config, recipe, source, own);
+  ModelDescription model = describe(*family, config, overrides, source, own);
   for (const Finding& finding : own.all()) findings.add(finding);
   if (own.has_errors()) return std::nullopt;
   return model;

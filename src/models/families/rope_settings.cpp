@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 namespace lockstep {
 namespace {
@@ -15,14 +16,29 @@ double yarn_gain(double factor, double strength) {
   return factor <= 1 ? 1 : (0.1 * strength * std::log(factor)) + 1;
 }
 
+std::string read_rope_type(ConfigReader& section) {
+  return section.choice(section.spelling({"rope_type", "type"}),
+                        {"default", "linear", "llama3", "yarn"});
+}
+
 }  // namespace
 
 RopeSettings::RopeSettings(ConfigReader& config, double default_theta)
-    : config_(config),
-      section_(config.child(config.spelling({"rope_parameters", "rope_scaling"}))),
-      type_(section_.choice(section_.spelling({"rope_type", "type"}),
-                            {"default", "linear", "llama3", "yarn"})),
-      theta_(at_either_level("rope_theta").value_or(default_theta)) {}
+    : RopeSettings(config, config.child(config.spelling({"rope_parameters", "rope_scaling"})),
+                   default_theta) {
+  theta_ = at_either_level("rope_theta").value_or(default_theta);
+}
+
+RopeSettings::RopeSettings(ConfigReader& config, ConfigReader& section, double theta)
+    : RopeSettings(config, section, read_rope_type(section), theta) {}
+
+RopeSettings::RopeSettings(ConfigReader& config, ConfigReader& section, std::string type,
+                           double theta)
+    : config_(config), section_(section), type_(std::move(type)), theta_(theta) {}
+
+RopeSettings RopeSettings::unscaled(ConfigReader& config, double theta) {
+  return {config, config, "default", theta};
+}
 
 std::optional<double> RopeSettings::at_either_level(std::string_view key) {
   config_.pass_over({key});

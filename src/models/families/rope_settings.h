@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "models/config.h"
@@ -13,6 +14,10 @@ namespace lockstep {
 class RopeSettings {
  public:
   RopeSettings(ConfigReader& config, double default_theta);
+  /// With the type and its settings in `section`, and a base that the caller has read.
+  RopeSettings(ConfigReader& config, ConfigReader& section, double theta);
+  /// Plain RoPE, whatever the config's scaling is.
+  static RopeSettings unscaled(ConfigReader& config, double theta);
 
   /// The share of a head's channels that turn, if the config gives one.
   std::optional<double> rotary_share() { return at_either_level("partial_rotary_factor"); }
@@ -24,6 +29,8 @@ class RopeSettings {
   double logit_factor();
 
  private:
+  RopeSettings(ConfigReader& config, ConfigReader& section, std::string type, double theta);
+
   std::optional<double> at_either_level(std::string_view key);
   void apply_llama3(std::vector<double>& frequencies, int64_t max_positions);
   double apply_yarn(std::vector<double>& frequencies, int64_t max_positions);

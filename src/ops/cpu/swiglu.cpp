@@ -29,7 +29,7 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::IfThenElse(x < splat(0), power, splat(1)) / (splat(1) + power);
 }
 
-void swiglu(In gate_up, float limit, Out activation) {
+void swiglu(In gate_up, SwigluCurve curve, Out activation) {
   const Rows inputs(gate_up);
   const Rows outputs(activation);
   const int64_t inner = activation.size(1);
@@ -38,13 +38,14 @@ void swiglu(In gate_up, float limit, Out activation) {
     const Row ups = gates.from(inner);
     const Row output = outputs(token);
     for_each_vector(inner, [&](Span at) {
-      const GateAndUp x(gates.load(at), ups.load(at), splat(limit));
-      output.store(at, x.gate * sigmoid(x.gate) * x.up);
+      const GateAndUp x(gates.load(at), ups.load(at), splat(curve.limit));
+      const Vector openness = sigmoid(x.gate * splat(curve.gate_gain));
+      output.store(at, x.gate * openness * (x.up + splat(curve.up_offset)));
     });
   });
 }
 
-void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_grad) {
+void swiglu_backward(In gate_up, SwigluCurve curve, In activation_grad, Out gate_up_grad) {
   const Rows inputs(gate_up);
   const Rows output_grads(activation_grad);
   const Rows input_grads(gate_up_grad);
@@ -56,11 +57,13 @@ void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_gr
     const Row gate_grads = input_grads(token);
     const Row up_grads = gate_grads.from(inner);
     for_each_vector(inner, [&](Span at) {
-      const GateAndUp x(gates.load(at), ups.load(at), splat(limit));
-      const Vector openness = sigmoid(x.gate);
-      const Vector slope = openness * hn::MulAdd(x.gate, splat(1) - openness, splat(1));
+      const GateAndUp x(gates.load(at), ups.load(at), splat(curve.limit));
+      const Vector sharpened = x.gate * splat(curve.gate_gain);
+      const Vector openness = sigmoid(sharpened);
+      const Vector up = x.up + splat(curve.up_offset);
+      const Vector slope = openness * hn::MulAdd(sharpened, splat(1) - openness, splat(1));
       const Vector grad = output_grad.load(at);
-      gate_grads.store(at, hn::IfThenZeroElse(x.gate_clamped, grad * x.up * slope));
+      gate_grads.store(at, hn::IfThenZeroElse(x.gate_clamped, grad * up * slope));
       up_grads.store(at, hn::IfThenZeroElse(x.up_clamped, grad * x.gate * openness));
     });
   });

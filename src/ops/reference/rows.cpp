@@ -50,17 +50,21 @@ void rotate(In x, const Rotation& rotation, float direction, Out y) {
   pair_member(y, rotation, 1).copy_((second * cos) + (first * sin));
 }
 
-void swiglu(In gate_up, float limit, Out activation) {
-  const at::Tensor wide = gate_up.to(at::kFloat);
-  activation.copy_(at::silu(half(wide, 0).clamp_max(limit)) * half(wide, 1).clamp(-limit, limit));
-}
-
-void swiglu_backward(In gate_up, float limit, In activation_grad, Out gate_up_grad) {
+void swiglu(In gate_up, SwigluCurve curve, Out activation) {
+  const auto [limit, gain, offset] = curve;
   const at::Tensor wide = gate_up.to(at::kFloat);
   const at::Tensor gate = half(wide, 0).clamp_max(limit);
-  const at::Tensor up = half(wide, 1).clamp(-limit, limit);
-  const at::Tensor gate_grad = at::silu_backward(activation_grad * up, gate);
-  const at::Tensor up_grad = activation_grad * at::silu(gate);
+  const at::Tensor up = half(wide, 1).clamp(-limit, limit).add_(offset);
+  activation.copy_((gate * gain).sigmoid_().mul_(gate).mul_(up));
+}
+
+void swiglu_backward(In gate_up, SwigluCurve curve, In activation_grad, Out gate_up_grad) {
+  const auto [limit, gain, offset] = curve;
+  const at::Tensor wide = gate_up.to(at::kFloat);
+  const at::Tensor sharpened = half(wide, 0).clamp_max(limit).mul_(gain);
+  const at::Tensor up = half(wide, 1).clamp(-limit, limit).add_(offset);
+  const at::Tensor gate_grad = at::silu_backward(activation_grad * up, sharpened);
+  const at::Tensor up_grad = at::silu(sharpened).div_(gain).mul_(activation_grad);
   half(gate_up_grad, 0).copy_(gate_grad.masked_fill_(half(wide, 0) > limit, 0));
   half(gate_up_grad, 1).copy_(up_grad.masked_fill_(half(wide, 1).abs() > limit, 0));
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <variant>
 
 #include "models/token_batch.h"
@@ -13,10 +14,23 @@
 namespace lockstep {
 namespace {
 
+bool lists_its_keys(const AttentionConfig& attention) {
+  const auto* grouped = std::get_if<GroupedAttentionConfig>(&attention);
+  return grouped != nullptr ? grouped->indexer.has_value()
+                            : std::holds_alternative<CompressedAttentionConfig>(attention);
+}
+
 void check_ulysses(const Recipe& recipe, const ModelConfig& model, Findings& findings) {
   const ParallelSettings& parallel = recipe.parallel;
   if (parallel.context_method != ContextMethod::ulysses) return;
+  if (parallel.context > 1 &&
+      std::ranges::any_of(model.layers, lists_its_keys, &LayerConfig::attention)) {
+    findings.warning("no-effect", recipe.origin("parallel.context_method"),
+                     "has no effect on sparse or compressed attention, which always gathers its "
+                     "keys; colossal shares that work out more evenly");
+  }
   for (const LayerConfig& layer : model.layers) {
+    if (lists_its_keys(layer.attention)) continue;
     const int64_t heads = std::visit([](const auto& kind) { return kind.heads; }, layer.attention);
     const int64_t tensor = layer.is_attention_whole ? 1 : parallel.tensor;
     if (heads % tensor != 0 || heads / tensor % parallel.context == 0) continue;

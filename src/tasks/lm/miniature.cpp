@@ -89,6 +89,40 @@ class Shrinker {
     }
     cap("head width", attention.head_width, head_width_for(attention.head_width));
     if (attention.window) cap("window", *attention.window, recipe_.data.seq_length / 3);
+    if (attention.indexer) shrink(*attention.indexer);
+  }
+
+  // Blocks and entries are so small that even a short document has more than a query keeps.
+  void shrink(BlockIndexerConfig& indexer) {
+    cap("indexer width", indexer.head_width, head_width_for(indexer.head_width));
+    cap("keys a block", indexer.block_size, 2);
+    cap("local blocks", indexer.local_blocks, indexer.local_blocks < indexer.top_k ? 2 : 3);
+    cap("blocks a query", indexer.top_k, 3);
+  }
+
+  void shrink(CompressorConfig& compressor) {
+    if (!compressor.indexer) return cap("tokens an entry", compressor.rate, 3);
+    EntryIndexerConfig& indexer = *compressor.indexer;
+    cap("tokens an indexed entry", compressor.rate, 2);
+    cap("indexer heads", indexer.heads, 4);
+    cap("indexer width", indexer.head_width, head_width_for(indexer.head_width));
+    cap("entries a query", indexer.top_k, 2);
+  }
+
+  void shrink(CompressedAttentionConfig& attention) {
+    const int64_t groups =
+        std::min(attention.output_groups, std::max<int64_t>(2, parallel_.tensor));
+    const int64_t heads = std::lcm(2 * groups, parallel_.tensor);
+    if (heads < attention.heads) {
+      cap("query heads", attention.heads, heads);
+      cap("output groups", attention.output_groups, groups);
+    }
+    thin_out(attention.rope);
+    cap("head width", attention.head_width, head_width_for(attention.head_width));
+    cap("query latent", attention.query_rank, 12);
+    cap("output latent", attention.output_rank, 6);
+    cap("window", attention.window, 4);
+    if (attention.compressor) shrink(*attention.compressor);
   }
 
   void shrink(LatentAttentionConfig& attention) {

@@ -1,0 +1,42 @@
+#include "ops/block_choice.h"
+
+#include <ATen/ATen.h>
+
+#include "base/error.h"
+#include "ops/arguments.h"
+#include "ops/kernels.h"
+#include "ops/shape_only.h"
+#include "ops/span.h"
+
+namespace lockstep::ops {
+
+ChosenBlocks choose_blocks(const at::Tensor& q, const at::Tensor& k, const at::Tensor& head_weights,
+                           const BlockChoice& choice, Backend backend) {
+  const Arguments check("choose_blocks", q);
+  check.activation("q", q, {kAny, kAny, kAny});
+  check.activation("k", k, {kAny, q.size(2)});
+  check.ranges(choice.ranges.get(), q.size(0), k.size(0));
+  if (choice.block_size < 1 || choice.top_k < 1) {
+    throw Error("choose_blocks: cannot choose {} blocks of {} keys", choice.top_k,
+                choice.block_size);
+  }
+  IndexerRows rows{.q = q.detach().contiguous(),
+                   .k = empty_fp32({k.size(1), k.size(0)}, k).copy_(k.detach().t())};
+  if (head_weights.defined()) {
+    check.activation("head_weights", head_weights, {q.size(0), q.size(1)});
+    rows.head_weights = head_weights.detach().to(at::kFloat).contiguous();
+  }
+  const int64_t choosers = head_weights.defined() ? 1 : q.size(1);
+  ChosenBlocks chosen{
+      .blocks = at::empty({q.size(0), choosers, choice.top_k}, q.options().dtype(at::kLong)),
+      .scores = empty_fp32({q.size(0), choosers, choice.top_k + 1}, q)};
+  pick(backend, q, cpu::choose_blocks, reference::choose_blocks)(rows, choice, chosen);
+  int64_t pairs = 0;
+  for (int64_t query = 0; query < q.size(0); ++query) {
+    pairs += keys_seen(*choice.ranges, {query, 1}).count;
+  }
+  count_flops(q, 2.0 * static_cast<double>(pairs * q.size(1) * q.size(2)));
+  return chosen;
+}
+
+}  // namespace lockstep::ops

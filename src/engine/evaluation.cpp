@@ -22,12 +22,12 @@ void warn_of_passed_over_weights(const Recipe& recipe, const std::optional<Path>
         fmt::format("is not scored, because {} comes first; to score it, choose another output",
                     checkpoint->string()));
   } else if (recipe.checkpoint.every == 0 && exists(exported) &&
-             recipe.model.from != exported.string()) {
+             recipe.model.from != exported.string() && recipe.lora.from != exported.string()) {
     findings.warning(
         "export-not-scored", recipe.origin("checkpoint.every"),
         fmt::format("this run saves no checkpoint, so its result is not what is scored; "
-                    "for that, give model.from={} and another output",
-                    exported.string()));
+                    "for that, give {}.from={} and another output",
+                    recipe.lora.rank || recipe.lora.from ? "lora" : "model", exported.string()));
   }
 }
 

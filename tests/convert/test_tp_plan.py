@@ -118,6 +118,21 @@ def test_sound_plans_pass_and_split_what_transformers_splits(audit, model_type):
         assert matched(report)[rule["pattern"]] == set(map(replace_layer_number_by_wildcard, theirs))
 
 
+@pytest.mark.parametrize(
+    ("family", "plan_key"), [("minimax_m3_vl", "base_model_tp_plan"), ("deepseek_v4", "base_model_ep_plan")]
+)
+def test_renamed_files_are_audited_as_the_model_in_memory(audit, tiny_model, family, plan_key):
+    from support import tiny_models
+
+    model = tiny_models.build(family)
+    plan = getattr(model.config.get_text_config(), plan_key)
+    in_memory = {name: list(weight.shape) for name, weight in model.state_dict().items()}
+    expected = matched(audit(in_memory, plan, status=1))
+    assert any(expected.values())
+    for path in (tiny_model(family), tiny_model(family) / "config.json"):
+        assert matched(audit(path, plan, status=1)) == expected
+
+
 def test_rules_on_wrappers_are_faults(audit):
     report = audit(*real_model("gemma4_vision"), status=1)
     assert "encoder.layers.*.mlp.up_proj" in keys(report, "rule-misspelt")

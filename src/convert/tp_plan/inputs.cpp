@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "convert/tp_plan/memory_names.h"
 #include "convert/tp_plan/own_placement.h"
 #include "recipe/yaml.h"
 #include "weights/folder.h"
@@ -163,7 +164,7 @@ ModelShapes read_shapes(const Path& path) {
     if (names.insert(tensor.name).second) continue;
     throw InputError("{} has the tensor '{}' twice", path.string(), tensor.name);
   }
-  return model;
+  return with_memory_names(std::move(model));
 }
 
 WrittenPlan read_plan(const Path& path, Findings& findings) {

@@ -35,7 +35,9 @@ const Json* column(const Json& row, const std::string& name) {
 void refuse_images(const Json& row) {
   for (const char* name : kImageColumns) {
     const Json* value = column(row, name);
-    if (value == nullptr || value->empty() || *value == "") continue;
+    if (value == nullptr) continue;
+    if (value->is_string() ? value->get_ref<const std::string&>().empty() : value->empty())
+      continue;
     throw InputError(
         "the row has `{}`, but image and video input is not implemented; to train on the text "
         "alone, remove that column",

@@ -158,7 +158,7 @@ TEST_P(SparseOps, PooledWindowsMatchWithAndWithoutOverlap) {
     Tensors entries;
     for (const auto& [first, follows] : *windows) {
       const auto slots = [&](const at::Tensor& x, const at::Tensor& addend) {
-        const at::Tensor own = (x.narrow(0, first, 3) + addend).narrow(1, -kWidth, kWidth);
+        at::Tensor own = (x.narrow(0, first, 3) + addend).narrow(1, -kWidth, kWidth);
         if (!follows || x.size(1) == kWidth) return own;
         return at::cat({(x.narrow(0, first - 3, 3) + addend).narrow(1, 0, kWidth), own});
       };

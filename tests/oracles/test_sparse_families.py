@@ -178,8 +178,10 @@ def test_a_prediction_layer_that_transformers_announced_but_did_not_save(tmp_pat
     assert json.loads((folder.export / "config.json").read_text())["num_mtp_layers"] == 0
 
 
-def test_images_are_refused(tmp_path):
-    data = runs.write_jsonl(tmp_path / "images.jsonl", [{"input_ids": [1, 254, 3], "images": ["cat.png"]}])
-    result = Folder(tmp_path, M3, {}, {}).train({"data.train": data}, status=2)
+def test_images_are_refused_and_their_tokens_noticed(tmp_path):
+    folder = Folder(tmp_path, M3, {"image_token_index": 7}, {})
+    assert "has the token 7, the model's image_token_index" in folder.train().stderr
+    data = runs.write_jsonl(tmp_path / "images.jsonl", [{"input_ids": [1, 7, 3], "images": ["cat.png"]}])
+    result = folder.train({"data.train": data}, status=2)
     assert "images.jsonl:1" in result.stderr
     assert "image and video input is not implemented" in result.stderr

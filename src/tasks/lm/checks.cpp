@@ -94,4 +94,23 @@ void check_lm(const Recipe& recipe, const ModelConfig& model, Findings& findings
   }
 }
 
+void check_image_tokens(const Recipe& recipe, const Json& config, const Rows& rows,
+                        Findings& findings) {
+  constexpr int64_t kRowsRead = 100;
+  for (const char* key : {"image_token_index", "video_token_index"}) {
+    const Json token = config.value(key, Json());
+    if (!token.is_number_integer()) continue;
+    for (int64_t index = 0; index < std::min(rows.size(), kRowsRead); ++index) {
+      const Row row = rows.at(index);
+      const auto end = row.ids.begin() + row.length;
+      if (std::find(row.ids.begin(), end, token.get<int64_t>()) == end) continue;
+      findings.warning("image-token", recipe.origin("data.train"),
+                       fmt::format("has the token {}, the model's {}; image and video input is "
+                                   "not implemented, so it trains as text; remove such samples",
+                                   token.dump(), key));
+      return;
+    }
+  }
+}
+
 }  // namespace lockstep

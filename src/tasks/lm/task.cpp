@@ -84,6 +84,7 @@ class LmTask final : public Task {
     const DataNeeds needs{.vocabulary = model_.config().vocabulary,
                           .model_folder = source_.companions};
     data_ = open_dataset(recipe_, needs, findings);
+    if (data_.train) check_image_tokens(recipe_, files_.config, *data_.train, findings);
     std::vector<Path> folders;
     if (source_.companions) folders.push_back(*source_.companions);
     if (data_.tokenizer_folder) folders.push_back(*data_.tokenizer_folder);

@@ -1,4 +1,4 @@
-"""Times Lockstep and its peers in turn on the same work. Exits with 1 if a target is missed."""
+"""Measures Lockstep, beside its peers where it has any. Exits with 1 if a target is missed."""
 
 import argparse
 import dataclasses
@@ -7,17 +7,26 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants
+from bench import contestants, preflight
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
-from bench.report import Report, make_report, render
+from bench.memory_forecast import memory_forecast
+from bench.report import Report, make_report, render, render_verdict
+from bench.suite import Outcome, Suite, as_markdown
 from bench.workloads import THREADS, WORKLOADS, Files, Workload
 
 FORMAT_VERSION = 1
+SUITES: dict[str, Suite] = {
+    "check": preflight.check,
+    "memory": memory_forecast,
+    "rehearse": preflight.rehearse,
+    "rehearse-full": preflight.rehearse_full,
+}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    names = [*WORKLOADS, *SUITES]
+    parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument(
         "--peers",
         nargs="*",
@@ -52,7 +61,17 @@ def measure(workload: Workload, peers: list[str], rounds: int) -> Report:
     return make_report(workload, runs)
 
 
-def save(reports: dict[str, Report], path: Path) -> None:
+def run_and_print(name: str, options: argparse.Namespace) -> Report | Outcome:
+    if name in WORKLOADS:
+        report = measure(WORKLOADS[name], options.peers, options.rounds)
+        print(render(name, report), end="\n\n", flush=True)
+        return report
+    outcome = SUITES[name]()
+    print(as_markdown(outcome.table), *map(render_verdict, outcome.verdicts), "", sep="\n", flush=True)
+    return outcome
+
+
+def save(reports: dict[str, Report | Outcome], path: Path) -> None:
     workloads = {name: dataclasses.asdict(report) for name, report in reports.items()}
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(
@@ -64,14 +83,12 @@ def main() -> int:
     options = parse_options()
     reports = {}
     for name in options.workloads:
-        workload = WORKLOADS[name]
         print(f"bench: {name}", file=sys.stderr)
         try:
-            reports[name] = measure(workload, options.peers, options.rounds)
+            reports[name] = run_and_print(name, options)
         except BenchError as error:
             print(f"bench: {error}", file=sys.stderr)
             return 1
-        print(render(name, reports[name]), end="\n\n", flush=True)
         save(reports, options.json)
     print(f"bench: every step's figures are in {options.json}", file=sys.stderr)
     return 0 if all(verdict.met for report in reports.values() for verdict in report.verdicts) else 1

@@ -46,6 +46,13 @@ class Run:
     peak_rss_bytes: int
 
 
+def wait_for(child: subprocess.Popen[bytes]) -> int:
+    """Returns the child's peak RSS in bytes."""
+    _, status, usage = os.wait4(child.pid, 0)
+    child.returncode = os.waitstatus_to_exitcode(status)
+    return usage.ru_maxrss * 1024
+
+
 def run_child(command: list[str], environment: dict[str, str], stdin: str = "") -> int:
     """Runs a command to its end, and returns its peak RSS in bytes."""
     threads = str(workloads.THREADS)
@@ -54,14 +61,13 @@ def run_child(command: list[str], environment: dict[str, str], stdin: str = "") 
         source.write(stdin)
         source.seek(0)
         child = subprocess.Popen(command, cwd=ROOT, env=variables, stdin=source, stdout=log, stderr=log)
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
+        rss = wait_for(child)
         if child.returncode != 0:
             log.seek(0)
             raise BenchError(
                 f"{' '.join(command)} ended with status {child.returncode}:\n{log.read()[-4000:]}"
             )
-    return usage.ru_maxrss * 1024
+    return rss
 
 
 def step_count(workload: Workload) -> int:

@@ -85,7 +85,9 @@ def render(name: str, report: Report) -> str:
             f"{rss:.2f}x",
         )
         lines.append(row.format(contestant, *cells))
-    for verdict in report.verdicts:
-        outcome = "met" if verdict.met else "MISSED"
-        lines.append(f"  {outcome:<8}{verdict.claim}: {verdict.value:.3g} ({verdict.target})")
-    return "\n".join(lines)
+    return "\n".join([*lines, *map(render_verdict, report.verdicts)])
+
+
+def render_verdict(verdict: Verdict) -> str:
+    outcome = "met" if verdict.met else "MISSED"
+    return f"  {outcome:<8}{verdict.claim}: {verdict.value:.3g} ({verdict.target})"

@@ -35,6 +35,7 @@ lockstep_module(engine torch USES models optim)
 lockstep_module(tasks torch USES engine dialects)
 
 lockstep_module(check torch USES tasks)
+include(check/page/embed.cmake)
 
 lockstep_module(convert torch USES tasks)
 

@@ -8,11 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support", "oracles")
 
-
-def skip_unless_required(variable, reason):
-    if variable in os.environ:
-        pytest.fail(f"{reason}, and {variable} is set")
-    pytest.skip(reason)
+from support.requirements import skip_unless_required  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -34,16 +34,24 @@ struct RoutingRecord {
   std::vector<int64_t> experts;  ///< In ascending order.
 };
 
+/// Whether two runs chose differently from scores that differ only by rounding.
+bool is_near_tie(const RoutingRecord& one, const RoutingRecord& other);
+
 /// All that a small run did, in terms that do not depend on its layout.
 struct Capture {
   std::vector<StepReport> steps;
   std::vector<EvalReport> evaluations;
+  LogicalTensors initial_weights;
   LogicalTensors first_gradients;
   LogicalTensors first_updates;  ///< What the first step added to each weight.
   LogicalTensors weights;        ///< After the last step, buffers included.
   std::map<RoutingKey, RoutingRecord> routing;
   /// Parameters of which two ranks held different bits after some step.
   std::set<ParamId> drifted;
+  /// Weights and optimizer slots that came back from a checkpoint, on the same rank of the same
+  /// layout, with other bits than were saved.
+  std::set<std::pair<ParamId, std::string>> changed_by_resume;
+  std::set<RoutingKey> settled_ties;
 };
 
 /// A stretch of a run under one layout.
@@ -56,6 +64,8 @@ struct Leg {
 };
 
 /// Trains on thread ranks. Each leg but the first resumes from a checkpoint of the one before.
-Capture capture_run(const std::vector<Leg>& legs);
+/// With a `guide`, a near tie takes the guide's choice, so that all that follows can still be
+/// compared; the run's own routing is then not kept.
+Capture capture_run(const std::vector<Leg>& legs, const Capture* guide = nullptr);
 
 }  // namespace lockstep

@@ -16,16 +16,9 @@ namespace {
 double norm_of(const at::Tensor& tensor) { return tensor.to(at::kDouble).norm().item<double>(); }
 
 std::optional<RoutingKey> first_near_tie(const Capture& reference, const Capture& candidate) {
-  const auto is_close = [](float one, float other) {
-    return std::abs(one - other) < tolerance::kTieMargin;
-  };
   for (const auto& [key, expected] : reference.routing) {
     const auto found = candidate.routing.find(key);
-    if (found == candidate.routing.end() || found->second.experts == expected.experts) continue;
-    // Different choices from the very same scores are a fault, not rounding.
-    const std::vector<float>& scores = found->second.scores;
-    if (scores != expected.scores && std::ranges::equal(expected.scores, scores, is_close))
-      return key;
+    if (found != candidate.routing.end() && is_near_tie(expected, found->second)) return key;
   }
   return std::nullopt;
 }
@@ -44,7 +37,10 @@ class Comparer {
       compare_losses(0);
       compare_gradients();
     }
-    for (const ParamId id : candidate_.drifted) add("copies of " + model_.params[id].name, 1, 0);
+    for (const ParamId id : candidate_.drifted) add_tensor("copies of ", id, 1, 0);
+    for (const auto& [id, slot] : candidate_.changed_by_resume) {
+      add_tensor(fmt::format("resumed {} of ", slot), id, 1, 0);
+    }
     for (size_t step = 0; step < sound_steps; ++step) {
       if (step > 0) compare_losses(step);
       compare_norms(step);
@@ -59,6 +55,11 @@ class Comparer {
  private:
   void add(std::string name, double error, double allowed) {
     result_.differences.push_back({std::move(name), std::abs(error), allowed});
+  }
+
+  void add_tensor(const std::string& aspect, ParamId id, double error, double allowed) {
+    add(aspect + model_.params[id].name, error, allowed);
+    result_.differences.back().param = id;
   }
 
   void add_count(std::string name, int64_t expected, int64_t actual) {
@@ -88,23 +89,26 @@ class Comparer {
     for (size_t id = model_.params.size(); id-- > 0;) {
       const at::Tensor& expected = reference_.first_gradients[id];
       if (!expected.defined()) continue;
-      add("gradient of " + model_.params[id].name,
-          norm_of(candidate_.first_gradients[id] - expected),
-          (tolerance::kGradient * norm_of(expected)) + floor);
+      add_tensor("gradient of ", static_cast<ParamId>(id),
+                 norm_of(candidate_.first_gradients[id] - expected),
+                 (tolerance::kGradient * norm_of(expected)) + floor);
       ++result_.tensors;
     }
   }
 
   void compare_weights(const OptimizerSettings& optimizer) {
-    for (size_t id = 0; id < model_.params.size(); ++id) {
+    for (ParamId id = 0; id < std::ssize(model_.params); ++id) {
       const ParamSpec& spec = model_.params[id];
       if (optimizer.type == OptimizerKind::muon && is_for_muon(spec, optimizer.muon)) {
         const at::Tensor& expected = reference_.first_updates[id];
-        add("first update of " + spec.name, norm_of(candidate_.first_updates[id] - expected),
-            tolerance::kMuonUpdate * norm_of(expected));
+        add_tensor("first update of ", id, norm_of(candidate_.first_updates[id] - expected),
+                   tolerance::kMuonUpdate * norm_of(expected));
+        const at::Tensor all_updates = reference_.weights[id] - reference_.initial_weights[id];
+        add_tensor("", id, norm_of(candidate_.weights[id] - reference_.weights[id]),
+                   tolerance::kMuonUpdate * norm_of(all_updates));
       } else {
         const at::Tensor error = (candidate_.weights[id] - reference_.weights[id]).abs().max();
-        add(spec.name, error.item<double>(), tolerance::kWeight);
+        add_tensor("", id, error.item<double>(), tolerance::kWeight);
       }
       ++result_.tensors;
     }
@@ -142,6 +146,13 @@ std::string to_string(const Difference& difference) {
 std::optional<Difference> Comparison::first_failure() const {
   const auto failed = std::ranges::find_if(
       differences, [](const Difference& difference) { return difference.severity() > 1; });
+  return failed != differences.end() ? std::optional(*failed) : std::nullopt;
+}
+
+std::optional<Difference> Comparison::first_failed_tensor() const {
+  const auto failed = std::ranges::find_if(differences, [](const Difference& difference) {
+    return difference.param && difference.severity() > 1;
+  });
   return failed != differences.end() ? std::optional(*failed) : std::nullopt;
 }
 

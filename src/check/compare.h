@@ -19,7 +19,7 @@ constexpr double kWeight = 1e-5;
 /// A first-step gradient g may differ by kGradient·‖g‖ + kGradientFloor·(global norm).
 constexpr double kGradient = 1e-4;
 constexpr double kGradientFloor = 1e-7;
-/// Muon amplifies rounding, so for its matrices the first update is compared, relative to its norm.
+/// Muon amplifies rounding, so its matrices are compared relative to the norm of their updates.
 constexpr double kMuonUpdate = 0.05;
 /// Routers whose scores agree this well, yet who choose differently, met a near tie.
 constexpr double kTieMargin = 1e-4;
@@ -29,6 +29,7 @@ struct Difference {
   std::string name;  ///< Such as "gradient of layers.1.mlp.down.weight".
   double error = 0;
   double allowed = 0;
+  std::optional<ParamId> param;
 
   /// The error as a share of what is allowed; infinite for one that is not a number.
   double severity() const;
@@ -45,6 +46,7 @@ struct Comparison {
   std::optional<RoutingKey> near_tie;
 
   std::optional<Difference> first_failure() const;
+  std::optional<Difference> first_failed_tensor() const;
   Difference worst() const;
 };
 

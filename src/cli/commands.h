@@ -27,5 +27,8 @@ void add_recipe_flags(CLI::App& command, RecipeFlags& flags);
 
 void add_train_command(CLI::App& app, Invocation& invocation);
 void add_eval_command(CLI::App& app, Invocation& invocation);
+void add_check_command(CLI::App& app, Invocation& invocation);
+void add_rehearse_command(CLI::App& app, Invocation& invocation);
+void add_fit_command(CLI::App& app, Invocation& invocation);
 
 }  // namespace lockstep

@@ -20,6 +20,9 @@ int run(int argc, char** argv) {
                "lockstep");
   app.require_subcommand(1);
   lockstep::Invocation invocation{.arguments = {argv + 1, argv + argc}};
+  lockstep::add_check_command(app, invocation);
+  lockstep::add_rehearse_command(app, invocation);
+  lockstep::add_fit_command(app, invocation);
   lockstep::add_train_command(app, invocation);
   lockstep::add_eval_command(app, invocation);
   lockstep::add_prepare_command(app);

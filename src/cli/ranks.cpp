@@ -30,7 +30,7 @@ int Ranks::run(const Invocation& invocation, const Recipe& recipe, const Finding
     body(*world, console);
     return 0;
   } catch (const PeerFailure& failure) {
-    if (!environment_ || environment_->launcher != Launcher::lockstep) throw;
+    if (!has_local_launcher()) throw;
     fmt::print(stderr, "lockstep: {}\n", failure.what());
     return kPeerFailedStatus;
   }

@@ -20,6 +20,11 @@ class Ranks {
   explicit Ranks(std::optional<int> requested);
 
   int count() const { return count_; }
+  /// Whether `--ranks` started this process.
+  bool has_local_launcher() const {
+    return environment_ && environment_->launcher == Launcher::lockstep;
+  }
+  bool is_first_process() const { return !environment_ || environment_->rank == 0; }
 
   /// Runs `body` on every rank, after the first has shown the findings. A launcher does so by
   /// starting the same command again for each rank. Returns the exit status.

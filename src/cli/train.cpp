@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include "base/error.h"
+#include "check/check.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
 #include "dialects/read.h"
@@ -11,6 +13,14 @@
 namespace lockstep {
 namespace {
 
+void check_first(const Task& task, const Recipe& recipe, const Ranks& ranks) {
+  if (ranks.has_local_launcher()) return;  // It has done this.
+  Findings findings;
+  check_task(task, recipe, findings);
+  findings.throw_if_errors<Error>();
+  Console(ranks.is_first_process() ? stderr : nullptr).report(findings);
+}
+
 int train(const RecipeFlags& flags, const Invocation& invocation) {
   const Ranks ranks(flags.ranks);
   Findings findings;
@@ -18,6 +28,7 @@ int train(const RecipeFlags& flags, const Invocation& invocation) {
   // A launcher does this too, so it refuses before any rank starts and leaves the caches warm.
   const std::unique_ptr<Task> task =
       prepare_task(recipe, ranks.count(), Purpose::training, findings);
+  check_first(*task, recipe, ranks);
   return ranks.run(invocation, recipe, findings, [&](World& world, Console& console) {
     run_training(*task, recipe, world, console);
   });

@@ -1,5 +1,6 @@
 #include "dialects/read.h"
 
+#include "dialects/bare_config.h"
 #include "dialects/mindformers/translate.h"
 #include "recipe/load.h"
 #include "recipe/yaml.h"
@@ -10,6 +11,7 @@ Recipe read_recipe(const Path& path, const std::vector<std::string>& overrides,
                    Findings& findings) {
   Node document = read_yaml_file(path, findings);
   const std::vector<Override> changes = parse_overrides(overrides, findings);
+  if (is_bare_config(document)) return recipe_for_config(document, path, changes, findings);
   if (mindformers::recognises(document)) {
     return mindformers::translate(std::move(document), path, changes, findings);
   }

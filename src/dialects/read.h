@@ -9,7 +9,8 @@
 
 namespace lockstep {
 
-/// Reads a native recipe or another tool's, told apart by content, under `key=value` overrides.
+/// Reads a native recipe, another tool's, or a model's config.json, told apart by content, under
+/// `key=value` overrides.
 /// Problems become findings, and the result is the best Recipe that there is. Throws InputError
 /// only for a file that cannot be read or parsed at all.
 Recipe read_recipe(const Path& path, const std::vector<std::string>& overrides, Findings& findings);

@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class Wanted : uint8_t { model, tokenizer };
+enum class Wanted : uint8_t { model, tokenizer, config };
 
 std::vector<std::string> tokenizer_patterns() {
   return {"tokenizer.json",    "tokenizer_config.json",
@@ -62,6 +62,7 @@ std::optional<std::string> missing_from(const Path& snapshot, Wanted wanted) {
     return std::nullopt;
   }
   if (!fs::exists(snapshot / "config.json")) return "config.json";
+  if (wanted == Wanted::config) return std::nullopt;
   if (fs::exists(snapshot / "model.safetensors")) return std::nullopt;
   const Path index = snapshot / "model.safetensors.index.json";
   if (!fs::exists(index)) return "weights in the safetensors format";
@@ -123,6 +124,8 @@ Path fetch(const std::string& name, Wanted wanted) {
 Path fetch_from_hub(const std::string& name) { return fetch(name, Wanted::model); }
 
 Path fetch_tokenizer_from_hub(const std::string& name) { return fetch(name, Wanted::tokenizer); }
+
+Path fetch_config_from_hub(const std::string& name) { return fetch(name, Wanted::config); }
 
 std::vector<Path> tokenizer_files(const Path& folder) {
   if (!fs::is_directory(folder)) return {};

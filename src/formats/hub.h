@@ -16,6 +16,9 @@ Path fetch_from_hub(const std::string& name);
 /// The same without the weights.
 Path fetch_tokenizer_from_hub(const std::string& name);
 
+/// Likewise, for a model that must have a config and need not have a tokenizer.
+Path fetch_config_from_hub(const std::string& name);
+
 /// The tokenizer and chat template files in a folder, sorted.
 std::vector<Path> tokenizer_files(const Path& folder);
 

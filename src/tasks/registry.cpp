@@ -19,6 +19,22 @@ void check_paths(const Recipe& recipe, Findings& findings) {
   }
 }
 
+std::unique_ptr<Task> plan_after(const Recipe& recipe, int ranks, bool is_unreadable,
+                                 Findings& findings) {
+  std::unique_ptr<Task> task;
+  try {
+    task = plan_task(recipe, ranks, findings);
+  } catch (const InputError& error) {
+    if (!findings.has_errors()) throw;
+    throw InputError("{}\nand also: {}", findings.describe_errors(), error.what());
+  }
+  if (is_unreadable || !task) findings.throw_if_errors<InputError>();
+  findings.throw_if_errors<Error>();
+  return task;
+}
+
+}  // namespace
+
 void check_against_data(const Recipe& recipe, const Task& task, Purpose purpose,
                         Findings& findings) {
   if (task.rows(Purpose::evaluation) == 0 &&
@@ -29,11 +45,14 @@ void check_against_data(const Recipe& recipe, const Task& task, Purpose purpose,
   }
   if (purpose == Purpose::evaluation) return;
   const int64_t steps = schedule_batches(recipe.train, task.rows(Purpose::training)).steps;
+  check_against_steps(recipe, task, steps, findings);
+}
+
+void check_against_steps(const Recipe& recipe, const Task& task, int64_t steps,
+                         Findings& findings) {
   check_schedule(recipe, steps, findings);
   check_profile(recipe, task.plan().mesh.size(Axis::world), steps, findings);
 }
-
-}  // namespace
 
 std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findings) {
   std::unique_ptr<Task> task;
@@ -48,20 +67,15 @@ std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findi
   return task;
 }
 
+std::unique_ptr<Task> plan_or_refuse(const Recipe& recipe, int ranks, Findings& findings) {
+  return plan_after(recipe, ranks, findings.has_errors(), findings);
+}
+
 std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
                                    Findings& findings) {
   const bool is_unreadable = findings.has_errors();
   if (purpose == Purpose::training) check_paths(recipe, findings);
-  std::unique_ptr<Task> task;
-  try {
-    task = plan_task(recipe, ranks, findings);
-  } catch (const InputError& error) {
-    if (!findings.has_errors()) throw;
-    throw InputError("{}\nand also: {}", findings.describe_errors(), error.what());
-  }
-  if (is_unreadable || !task) findings.throw_if_errors<InputError>();
-  findings.throw_if_errors<Error>();
-
+  std::unique_ptr<Task> task = plan_after(recipe, ranks, is_unreadable, findings);
   task->open_weights();
   task->open_data(findings);
   findings.throw_if_errors<InputError>();

@@ -99,7 +99,7 @@ at::Tensor Router::choose(const at::Tensor& scores, const ForwardContext& contex
   const TokenBatch& batch = context.batch();
   if (table_) {
     const at::Tensor ids = context.on_device(batch.ids(Tokens::local));
-    return context.weight(*table_).value.index_select(0, ids);
+    return context.weight(*table_).value.index({ids});
   }
   if (is_forced()) {
     const int64_t top_k = config_.choice.top_k;
@@ -128,7 +128,7 @@ Term Router::balance_loss(const at::Tensor& scores, const at::Tensor& chosen, do
 
   const at::Tensor sizes = sets.sizes.unsqueeze(1);
   const at::Tensor by_set = counts.view({-1, experts}) * experts / (sizes * sizes * top_k);
-  const at::Tensor coefficients = by_set.index_select(0, sets.set_of_token) * is_real.unsqueeze(1);
+  const at::Tensor coefficients = by_set.index({sets.set_of_token}) * is_real.unsqueeze(1);
   return {.name = kBalanceLoss,
           .sum = (shares.detach() * coefficients).sum(),
           .root = shares,

@@ -1,0 +1,65 @@
+#include "check/check.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "check/inputs.h"
+#include "engine/output.h"
+#include "tasks/registry.h"
+
+namespace lockstep {
+namespace {
+
+/// Null unless the plan can run. Errors in other keys, which leave their defaults, do not stop it.
+std::unique_ptr<Task> plan_apart(const Recipe& recipe, CheckReport& report) {
+  Findings of_plan;
+  std::unique_ptr<Task> task = plan_task(recipe, report.ranks, of_plan);
+  for (const Finding& finding : of_plan.all()) report.findings.add(finding);
+  if (task) report.parameters = take_census(task->plan(), recipe.optimizer).all;
+  return of_plan.has_errors() ? nullptr : std::move(task);
+}
+
+}  // namespace
+
+CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t> memory,
+                         Findings findings) {
+  CheckReport report{recipe, ranks, memory, std::move(findings)};
+  const bool is_misread = report.findings.has_errors();
+  check_output(recipe, report.findings);
+  const Recipe local = without_absent_weights(recipe, report.findings);
+  const std::unique_ptr<Task> task = plan_apart(local, report);
+  if (!task) return report;
+
+  if (!is_misread && look_at_inputs(*task, local, report.findings)) {
+    check_against_data(local, *task, Purpose::training, report.findings);
+  } else if (!local.train.epochs) {
+    check_against_steps(local, *task, local.train.steps, report.findings);
+  }
+  RunOutlook& outlook = report.outlook.emplace(check_task(*task, local, report.findings));
+  add_worst_case(outlook.forecast, *task, local, programs_of(task->plan(), local));
+  if (memory) check_memory(local, outlook.forecast, *memory, report.findings);
+  return report;
+}
+
+RunOutlook check_task(const Task& task, const Recipe& recipe, Findings& findings) {
+  const Plan& plan = task.plan();
+  RunOutlook outlook{.mesh = plan.mesh,
+                     .pipeline = plan.pipeline,
+                     .census = take_census(plan, recipe.optimizer),
+                     .forecast = forecast_step(task, recipe, programs_of(plan, recipe)),
+                     .data = data_use(task, recipe)};
+  check_verdict(recipe, outlook.forecast.verdict, findings);
+  check_settings(recipe, plan, findings);
+  check_balance(recipe, outlook.census, outlook.forecast, findings);
+  if (outlook.data) check_replays(recipe, *outlook.data, findings);
+  return outlook;
+}
+
+int least_ranks(const Recipe& recipe) {
+  const ParallelSettings& parallel = recipe.parallel;
+  const int64_t dense = parallel.tensor * parallel.context * std::max<int64_t>(1, parallel.shard);
+  return static_cast<int>(parallel.pipeline * std::lcm(dense, parallel.expert));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "base/finding.h"
+#include "check/rules.h"
+#include "engine/task.h"
+
+// A recipe is often checked far from its weights and data. What is not there, or would take long,
+// is passed over with a note whose code is `not-checked`.
+
+namespace lockstep {
+
+/// The recipe with `model.from` cut down to the model's config, unless its weights are on this
+/// machine. Downloads no weights.
+Recipe without_absent_weights(Recipe recipe, Findings& findings);
+
+/// Opens the weights, and the data if it is at hand. Faults in them become findings. Returns
+/// whether the data was opened.
+bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings);
+
+/// Unset if neither the opened data nor the recipe tells.
+std::optional<DataUse> data_use(const Task& task, const Recipe& recipe);
+
+}  // namespace lockstep

@@ -1,0 +1,62 @@
+#include "cli/preflight.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "check/check.h"
+#include "dialects/read.h"
+
+namespace lockstep {
+namespace {
+
+std::optional<double> bytes_in_unit(std::string unit) {
+  std::erase(unit, ' ');
+  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) {
+    return static_cast<char>(std::tolower(letter));
+  });
+  if (unit == "b") return 1;
+  constexpr std::string_view kPrefixes = "kmgt";
+  const size_t prefix = unit.empty() ? std::string::npos : kPrefixes.find(unit.front());
+  if (prefix == std::string::npos) return std::nullopt;
+  const std::string rest = unit.substr(1);
+  if (rest.empty() || rest == "b") return std::pow(1000, prefix + 1);
+  if (rest == "i" || rest == "ib") return std::pow(1024, prefix + 1);
+  return std::nullopt;
+}
+
+}  // namespace
+
+SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings) {
+  Recipe recipe = read_recipe(flags.recipe, flags.overrides, findings);
+  const int ranks = flags.ranks.value_or(least_ranks(recipe));
+  if (recipe.model.from == recipe.file && !recipe.is_set("train.global_batch")) {
+    TrainSettings& train = recipe.train;
+    train.global_batch = std::lcm(train.global_batch, ranks * train.micro_batch);
+  }
+  return {std::move(recipe), ranks};
+}
+
+int64_t parse_memory(const std::string& text) {
+  constexpr double kMostBytes = 1e18;
+  // Smaller bare numbers are more likely gigabytes than bytes.
+  constexpr double kLeastBareBytes = 1e4;
+  double amount = 0;
+  const char* end = text.data() + text.size();
+  const auto [rest, fault] = std::from_chars(text.data(), end, amount);
+  const bool is_bare = rest == end && amount >= kLeastBareBytes;
+  const double bytes = amount * (is_bare ? 1 : bytes_in_unit({rest, end}).value_or(0));
+  if (fault == std::errc() && bytes >= 1 && bytes <= kMostBytes) return std::llround(bytes);
+  throw InputError("--memory: '{}' is not a size; give one such as 80GB, 94GiB or 512MB", text);
+}
+
+void print_json(const Json& result) {
+  fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "cli/commands.h"
+#include "recipe/recipe.h"
+
+// What `check`, `rehearse` and `fit` share.
+
+namespace lockstep {
+
+struct SizedRecipe {
+  Recipe recipe;
+  int ranks = 1;
+};
+
+/// Without --ranks it takes the fewest that the layout allows. A bare config has no batch of its
+/// own, so its default grows to give every rank some rows.
+SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings);
+
+/// "80GB", "94 GiB" or "512M", in bytes. Throws InputError.
+int64_t parse_memory(const std::string& text);
+
+void print_json(const Json& result);
+
+}  // namespace lockstep

@@ -1,0 +1,30 @@
+#include "dialects/bare_config.h"
+
+#include <algorithm>
+
+#include "recipe/load.h"
+
+namespace lockstep {
+
+bool is_bare_config(const Node& document) {
+  return document.has("model_type") && !document.has("model") && !document.has("extends");
+}
+
+Recipe recipe_for_config(const Node& config, const Path& file,
+                         const std::vector<Override>& overrides, Findings& findings) {
+  const std::string mtp_key = "model.config.num_nextn_predict_layers";
+  Node document{.kind = Node::Kind::map};
+  document.put("model.from", from_json(file.string(), {"model.from", {file.string()}}));
+  const Node* mtp_layers = config.find_value("num_nextn_predict_layers");
+  if (mtp_layers != nullptr && mtp_layers->scalar != Json(0) &&
+      std::ranges::count(overrides, mtp_key, &Override::key) == 0) {
+    document.put(mtp_key, from_json(0, mtp_layers->origin));
+    findings.note("mtp-left-out", mtp_layers->origin,
+                  fmt::format("the multi-token prediction layer is left out, as it is in "
+                              "transformers; {}=1 adds it",
+                              mtp_key));
+  }
+  return load_recipe(std::move(document), file, overrides, findings);
+}
+
+}  // namespace lockstep

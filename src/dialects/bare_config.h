@@ -1,0 +1,18 @@
+#pragma once
+
+#include <vector>
+
+#include "recipe/node.h"
+#include "recipe/overrides.h"
+#include "recipe/recipe.h"
+
+namespace lockstep {
+
+/// Whether the document is a Hugging Face config.json.
+bool is_bare_config(const Node& document);
+
+/// The default recipe for the model that transformers would build from the config.
+Recipe recipe_for_config(const Node& config, const Path& file,
+                         const std::vector<Override>& overrides, Findings& findings);
+
+}  // namespace lockstep

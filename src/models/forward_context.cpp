@@ -49,6 +49,10 @@ ops::Rotation ForwardContext::rotation(const RopeConfig& rope, int64_t first_cha
 
 ops::Rotation ForwardContext::rotation_at(const RopeConfig& rope,
                                           const at::Tensor& positions) const {
+  if (groups_.device().is_meta()) {
+    const at::Tensor cos = at::empty({positions.size(0), std::ssize(rope.frequencies)}, at::kMeta);
+    return {.cos = cos, .sin = at::empty_like(cos), .pairing = rope.pairing};
+  }
   const at::Tensor angles = at::outer(positions.to(at::kFloat), at::tensor(rope.frequencies));
   return {.cos = on_device(angles.cos().mul_(rope.amplitude)),
           .sin = on_device(angles.sin().mul_(rope.amplitude)),

@@ -33,6 +33,32 @@ LATENTS = {
     "first_k_dense_replace": 1,
     "n_group": 1,
 }
+BLOCK_SPARSE = {
+    "partial_rotary_factor": 0.5,
+    "dense_intermediate_size": 256,
+    "shared_intermediate_size": 64,
+    "moe_layer_freq": [0, 1, 1, 1],
+    "sparse_attention_config": {
+        "sparse_attention_freq": [0, 1, 1, 1],
+        "sparse_index_dim": 32,
+        "sparse_block_size": 16,
+        "sparse_topk_blocks": 4,
+    },
+}
+COMPRESSED = {
+    "head_dim": 32,
+    "qk_rope_head_dim": 16,
+    "q_lora_rank": 64,
+    "o_groups": 2,
+    "o_lora_rank": 32,
+    "sliding_window": 32,
+    "compress_ratios": [0, 4, 128, 4],
+    "index_n_heads": 4,
+    "index_head_dim": 32,
+    "index_topk": 16,
+    "num_hash_layers": 1,
+    "num_nextn_predict_layers": 0,
+}
 CONFIGS: dict[str, dict[str, object]] = {
     "llama": {**HEADS},
     "qwen2": {**HEADS},
@@ -42,6 +68,8 @@ CONFIGS: dict[str, dict[str, object]] = {
     "minimax_m2": {**HEADS, **EXPERTS, "rotary_dim": 16},
     "deepseek_v3": {**LATENTS},
     "deepseek_v4_mla": {**LATENTS},
+    "minimax_m3_vl": {**HEADS, **EXPERTS, **BLOCK_SPARSE},
+    "deepseek_v4": {**EXPERTS, **COMPRESSED},
 }
 FORCED = "moe.force_balance=true"
 
@@ -82,6 +110,9 @@ CASES = [
         "parallel.tensor=2 parallel.pipeline=2 parallel.chunks=2 parallel.expert=2 parallel.shard=2 "
         f"parallel.overlap_b_f=true optimizer.type=muon {FORCED}",
     ),
+    Case("minimax_m3_vl", 2, "parallel.tensor=2"),
+    Case("deepseek_v4", 2, "parallel.pipeline=2 train.recompute=selective"),
+    Case("qwen3", 2, "lora.rank=8 parallel.shard=2"),
     # Routers choose here, so the assumption of balance is only roughly true.
     Case("qwen3_moe", 4, "parallel.expert=4"),
     Case("deepseek_v3", 2, "parallel.expert=2"),

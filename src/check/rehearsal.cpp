@@ -65,7 +65,7 @@ Rehearsal::Rehearsal(const Task& task, const Recipe& recipe, Scale scale) {
   if (recipe_.optimizer.type == OptimizerKind::muon) {
     scale_muon_caps(recipe_.optimizer.muon, task.plan(), task_->plan(), replacements_);
   }
-  reference_recipe_ = on_one_rank(recipe_);
+  reference_recipe_ = on_one_rank(recipe_, layout_);
   reference_task_ = make_task(reference_recipe_, 1, findings);
   if (findings.has_errors()) {
     throw Error("this recipe cannot be shrunk{}; in its miniature Lockstep {}",

@@ -119,7 +119,9 @@ Recipe rehearsal_recipe(Recipe recipe, const Layout& true_layout, const Layout& 
   return recipe;
 }
 
-Recipe on_one_rank(Recipe recipe) {
+Recipe on_one_rank(Recipe recipe, const Layout& layout) {
+  // Taking all data ranks' rows at once is far quicker, where the loss does not depend on that.
+  if (recipe.moe.balance_scope != BalanceScope::batch) recipe.train.micro_batch *= layout.data;
   recipe.parallel = {};
   recipe.train.recompute = Recompute::none;
   return recipe;

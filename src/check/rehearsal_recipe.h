@@ -15,6 +15,6 @@ Recipe rehearsal_recipe(Recipe recipe, const Layout& true_layout, const Layout& 
                         Replacements& replacements);
 
 /// The same mathematics with no parallelism and no recompute.
-Recipe on_one_rank(Recipe recipe);
+Recipe on_one_rank(Recipe recipe, const Layout& layout);
 
 }  // namespace lockstep

@@ -66,8 +66,10 @@ std::string describe_data(const std::optional<DataUse>& use) {
 }
 
 std::string describe_traffic(const Forecast& forecast) {
+  std::multimap<double, Axis, std::greater<>> largest_first;
+  for (const auto& [axis, bytes] : most_bytes_sent(forecast)) largest_first.emplace(bytes, axis);
   std::vector<std::string> parts;
-  for (const auto& [axis, bytes] : most_bytes_sent(forecast)) {
+  for (const auto& [bytes, axis] : largest_first) {
     parts.push_back(fmt::format("{} {}", name_of(axis), with_unit(bytes, "B")));
   }
   return fmt::format("The most that a rank sends in a step, by axis: {}.", fmt::join(parts, ", "));
@@ -187,6 +189,10 @@ std::vector<Finding> in_reading_order(const Findings& findings) {
   return sorted;
 }
 
+bool is_routine(const Finding& finding) {
+  return finding.severity == Severity::note && finding.code == "no-effect";
+}
+
 std::string count_findings(const Findings& findings) {
   std::vector<std::string> parts;
   for (const Severity severity : {Severity::error, Severity::warning, Severity::note}) {
@@ -205,9 +211,12 @@ std::string to_string(const CheckReport& report) {
     for (const auto& [label, fact] : assumptions_of(report)) text += labelled(label, fact);
   }
   text += "\n";
-  for (const Finding& finding : in_reading_order(report.findings)) {
-    text += to_string(finding) + "\n";
-  }
+  // The gravest come last, where a terminal still shows them.
+  std::vector<Finding> findings = in_reading_order(report.findings);
+  std::ranges::stable_sort(findings, std::greater(), [](const Finding& finding) {
+    return std::pair(finding.severity, is_routine(finding));
+  });
+  for (const Finding& finding : findings) text += to_string(finding) + "\n";
   return text + count_findings(report.findings) + "\n";
 }
 

@@ -26,6 +26,8 @@ Table stage_table(const RunOutlook& outlook);
 Table memory_table(const Forecast& forecast);
 /// Errors first, and otherwise by place.
 std::vector<Finding> in_reading_order(const Findings& findings);
+/// A note that a setting has no effect. Another tool's recipe has dozens.
+bool is_routine(const Finding& finding);
 /// "1 error, 2 warnings, 0 notes"
 std::string count_findings(const Findings& findings);
 Json to_json(const Findings& findings);

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "check/page/charts.h"
 #include "check/page/markup.h"
 #include "check/report.h"
@@ -31,20 +33,20 @@ std::string finding_item(const Finding& finding, const std::string& recipe_file)
       escaped(finding.message));
 }
 
-/// Many notes would push the rest out of sight, so they are folded away.
+/// Many routine notes would push the rest out of sight, so they are folded away.
 std::string finding_list(const CheckReport& report) {
   constexpr int64_t kMostOpenNotes = 5;
   if (report.findings.all().empty()) return "<p>None.</p>";
   std::string urgent;
   std::string notes;
   for (const Finding& finding : in_reading_order(report.findings)) {
-    (finding.severity == Severity::note ? notes : urgent) +=
-        finding_item(finding, report.recipe.file) + "\n";
+    (is_routine(finding) ? notes : urgent) += finding_item(finding, report.recipe.file) + "\n";
   }
-  const int64_t count = report.findings.count(Severity::note);
+  const int64_t count = std::ranges::count_if(report.findings.all(), is_routine);
   if (count <= kMostOpenNotes) return fmt::format("<ul>{}{}</ul>", urgent, notes);
-  return fmt::format("<ul>{}</ul><details><summary>{}</summary><ul>{}</ul></details>", urgent,
-                     counted(count, "note"), notes);
+  return fmt::format(
+      "<ul>{}</ul><details><summary>{} without effect</summary><ul>{}</ul></details>", urgent,
+      counted(count, "setting"), notes);
 }
 
 std::string timeline_with_caption(const RunOutlook& outlook) {

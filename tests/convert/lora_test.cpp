@@ -56,7 +56,7 @@ TEST_F(Loras, EveryFamilyTrainsItsAdaptersAloneAndMatchesOneRank) {
       EXPECT_TRUE(reference.first_gradients[id].any().item<bool>()) << params[id].name;
     }
     const bool has_experts = tiny_configs().at(name).find("experts") != std::string::npos;
-    const Overrides layout{"parallel={tensor: 2, pipeline: 2, shard: 2}",
+    const Overrides layout{"parallel={tensor: 2, pipeline: 2, shard: 2, overlap_b_f: true}",
                            fmt::format("parallel.expert={}", has_experts ? 2 : 1),
                            "train.recompute=selective"};
     EXPECT_TRUE(matches(compare(run, reference, prepare(name, common + layout, 8).capture())));

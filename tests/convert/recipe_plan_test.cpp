@@ -137,6 +137,7 @@ TEST_F(RecipePlans, EveryFamilysOwnPlacementPassesTheAudit) {
     }
 
     std::vector<std::string> rules;
+    rules.reserve(plan.rules.size());
     for (const tp::WrittenRule& rule : plan.rules) {
       rules.push_back(fmt::format("{}: {}", rule.pattern, rule.style));
     }

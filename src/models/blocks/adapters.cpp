@@ -100,7 +100,7 @@ at::Tensor Adapters::swiglu_down(const at::Tensor& gate_up, const ops::RowGroups
   // A frozen weight never asks for the activation again.
   ops::SwigluOptions unkept = options;
   unkept.activation = ops::Activation::recomputed;
-  const at::Tensor product =
+  at::Tensor product =
       ops::grouped_swiglu_down(gate_up, groups, weight, unkept, ops::Backend::tuned);
   if (empty()) return product;
   const auto branch = [this, groups, options, &context](const ops::Tensors& inputs) {

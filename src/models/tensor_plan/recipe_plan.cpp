@@ -78,6 +78,8 @@ class RecipePlan {
       : model_(model), tensors_(spelt_tensors(model, names)), findings_(findings) {
     std::vector<std::string> patterns;
     std::vector<std::string> tensor_names;
+    patterns.reserve(recipe.parallel.plan.size());
+    tensor_names.reserve(tensors_.size());
     for (const auto& [pattern, style] : recipe.parallel.plan) patterns.push_back(pattern);
     for (const SpeltTensor& tensor : tensors_) tensor_names.push_back(tensor.placed.name);
     prefix_ = tp::base_prefix(patterns, tensor_names);

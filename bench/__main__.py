@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, preflight
+from bench import contestants, conversion, preflight
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
@@ -25,8 +25,14 @@ SUITES: dict[str, Suite] = {
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    names = [*WORKLOADS, *SUITES]
+    names = [*WORKLOADS, *SUITES, conversion.NAME]
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
+    parser.add_argument(
+        "--convert-gb",
+        type=float,
+        default=4,
+        help="size of the checkpoint to convert; the disk needs three times that (default: 4)",
+    )
     parser.add_argument(
         "--peers",
         nargs="*",
@@ -45,6 +51,8 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error(f"--rounds must be at least 1, not {options.rounds}")
+    if not options.convert_gb > 0:
+        parser.error(f"--convert-gb must be above 0, not {options.convert_gb}")
     return options
 
 
@@ -66,7 +74,7 @@ def run_and_print(name: str, options: argparse.Namespace) -> Report | Outcome:
         report = measure(WORKLOADS[name], options.peers, options.rounds)
         print(render(name, report), end="\n\n", flush=True)
         return report
-    outcome = SUITES[name]()
+    outcome = SUITES[name]() if name in SUITES else conversion.measure(options.convert_gb, options.rounds)
     print(as_markdown(outcome.table), *map(render_verdict, outcome.verdicts), "", sep="\n", flush=True)
     return outcome
 

@@ -3,6 +3,7 @@ import sys
 
 import pytest
 
+from bench import conversion
 from bench.contestants import BenchError, Run, run_child
 from bench.report import make_report, render
 from bench.workloads import WORKLOADS
@@ -33,3 +34,13 @@ def test_other_work_is_no_win():
 def test_a_failed_child_is_reported_with_its_message():
     with pytest.raises(BenchError, match=r"status 1:\nno such model"):
         run_child([sys.executable, "-c", "import sys; sys.exit(input())"], {}, "no such model")
+
+
+def test_conversion_is_judged_each_way_against_the_copy():
+    runs = {
+        conversion.COPY: [conversion.Timing(2.0, 0)],
+        conversion.THERE: [conversion.Timing(5.1, 10**8)],
+        conversion.BACK: [conversion.Timing(4.9, 10**8), conversion.Timing(4.9, 6 * 10**8)],
+    }
+    claims = [verdict.claim for verdict in conversion.judge(1, runs).verdicts if not verdict.met]
+    assert claims == ["to torch_dist: time over the copy's", "back to hf: anonymous MB"]

@@ -9,6 +9,9 @@
 #include <string>
 #include <utility>
 
+#include "base/error.h"
+#include "convert/difference.h"
+#include "convert/inspection.h"
 #include "convert/tp_plan/audit.h"
 #include "convert/tp_plan/own_placement.h"
 
@@ -17,6 +20,8 @@ namespace {
 
 struct InspectFlags {
   std::string path;
+  std::optional<std::string> other;
+  std::optional<std::string> config;
   std::optional<std::string> tp_plan;
   std::optional<int64_t> degree;
   bool json = false;
@@ -42,8 +47,32 @@ InspectOutput placement_output(const Path& path) {
   return {to_text(placement), to_json(placement)};
 }
 
+InspectOutput files_output(const Inspection& inspection) {
+  InspectOutput output{to_text(inspection), to_json(inspection), inspection.is_whole()};
+  if (!inspection.config) return output;
+  const OwnPlacement placement = own_placement(*inspection.config);
+  output.text += "\n" + to_text(placement);
+  output.json["placement"] = to_json(placement).at("placement");
+  return output;
+}
+
+InspectOutput inspect_output(const InspectFlags& flags) {
+  if (flags.tp_plan) return audit_output(flags);
+  if (flags.other) {
+    const ModelDifference difference = compare_models(flags.path, *flags.other, flags.config);
+    return {to_text(difference), to_json(difference), difference.are_equal()};
+  }
+  const std::optional<Inspection> inspection = inspect_files(flags.path, flags.config);
+  if (inspection) return files_output(*inspection);
+  if (flags.config) throw InputError("{} has no weights for --config to describe", flags.path);
+  InspectOutput output = placement_output(flags.path);
+  output.text = fmt::format("{} has a config, and no weights.\n{}", flags.path, output.text);
+  output.json["format"] = "config";
+  return output;
+}
+
 int inspect(const InspectFlags& flags) {
-  const InspectOutput output = flags.tp_plan ? audit_output(flags) : placement_output(flags.path);
+  const InspectOutput output = inspect_output(flags);
   if (flags.json) {
     fmt::print("{}\n", output.json.dump(-1, ' ', false, Json::error_handler_t::replace));
   } else {
@@ -56,14 +85,20 @@ int inspect(const InspectFlags& flags) {
 
 void add_inspect_command(CLI::App& app, Invocation& invocation) {
   constexpr int64_t kLargestDegree = 1 << 20;
-  CLI::App* command =
-      app.add_subcommand("inspect", "Show where a model's tensors go, or audit a plan for them");
+  CLI::App* command = app.add_subcommand(
+      "inspect", "Describe a model or dataset, compare two models, or audit a plan");
   command->footer("Example: lockstep inspect models/mixtral --tp-plan plan.json --tp 8");
   const auto flags = std::make_shared<InspectFlags>();
-  command->add_option("PATH", flags->path, "A model's folder or config.json, or a list of tensors")
+  command
+      ->add_option("PATH", flags->path,
+                   "A model, checkpoint, dataset, config.json or list of tensors")
       ->required();
   CLI::Option* plan = command->add_option("--tp-plan", flags->tp_plan,
                                           "Audit this transformers plan, in JSON or YAML");
+  command->add_option("OTHER", flags->other, "A second model, to compare tensor by tensor")
+      ->excludes(plan);
+  command->add_option("--config", flags->config, "The model's config.json, instead of its own")
+      ->excludes(plan);
   command->add_option("--tp", flags->degree, "The degree that the plan's splits must divide by")
       ->check(CLI::Range(int64_t{1}, kLargestDegree))
       ->needs(plan);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/convert.h"
 #include "cli/inspect.h"
 #include "cli/prepare.h"
 #include "ops/memory.h"
@@ -26,6 +27,7 @@ int run(int argc, char** argv) {
   lockstep::add_train_command(app, invocation);
   lockstep::add_eval_command(app, invocation);
   lockstep::add_prepare_command(app);
+  lockstep::add_convert_command(app);
   lockstep::add_inspect_command(app, invocation);
   try {
     app.parse(argc, argv);

@@ -5,6 +5,9 @@ file(READ ${python_helper} python_helper_source)
 configure_file(formats/python_helper_source.h.in generated/python_helper_source.h @ONLY)
 target_include_directories(lockstep_formats PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
+find_package(ZLIB REQUIRED)
+target_link_libraries(lockstep_formats PRIVATE ZLIB::ZLIB)
+
 if(LOCKSTEP_ARROW)
   find_package(Parquet REQUIRED)
   target_link_libraries(lockstep_formats PRIVATE Parquet::parquet_shared)

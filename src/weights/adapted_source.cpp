@@ -7,10 +7,9 @@
 #include <string>
 
 #include "base/error.h"
-#include "weights/folder_reader.h"
 #include "weights/initialise.h"
 #include "weights/manifest.h"
-#include "weights/shards.h"
+#include "weights/stored_weights.h"
 
 namespace lockstep {
 namespace {
@@ -98,17 +97,11 @@ void load_adapted_weights(const ModelSource& source, const Plan& plan, const Mod
     return load_weights(source, plan, files.names, store, seed);
   }
   const AdapterOfFactor adapters = adapter_of_factors(*files.adapter);
-  const auto fill_from = [&](WeightReader&& base) {
-    AdaptedWeights weights(base, adapters, start, seed);
-    fill(plan, store, weights);
-  };
-  if (!source.weights) return fill_from(InitialWeights(seed));
-  if (source.kind != ModelSource::Kind::checkpoint) {
-    return fill_from(
-        FolderReader(*source.weights, model_in_source(source, plan.model), files.names));
-  }
-  const Manifest manifest = read_manifest(*source.weights);
-  fill_from(ShardReader(*source.weights, manifest.params, manifest.files));
+  const Declarations stored = model_in_source(source, plan.model);
+  std::unique_ptr<WeightReader> base = std::make_unique<InitialWeights>(seed);
+  if (source.weights) base = open_weights(source, stored, files.names);
+  AdaptedWeights weights(*base, adapters, start, seed);
+  fill(plan, store, weights);
 }
 
 }  // namespace lockstep

@@ -82,10 +82,16 @@ void hold_own_share(Carried& tensors, const Group& world) {
 
 std::optional<SavedFile> write_own_share(const Path& folder, const Carried& tensors,
                                          const Group& world) {
-  std::vector<const CarriedTensor*> own;
+  Carried own;
   for (size_t index = 0; index < tensors.size(); ++index) {
-    if (is_own_share(index, world)) own.push_back(&tensors[index]);
+    if (is_own_share(index, world)) own.push_back(tensors[index]);
   }
+  return write_carried(folder, own, world.rank());
+}
+
+std::optional<SavedFile> write_carried(const Path& folder, const Carried& tensors, int rank) {
+  std::vector<const CarriedTensor*> own;
+  for (const CarriedTensor& tensor : tensors) own.push_back(&tensor);
   if (own.empty()) return std::nullopt;
   // With the widest dtypes first every tensor is aligned, and can be read where it is mapped.
   std::ranges::stable_sort(own, std::greater(), [](const CarriedTensor* tensor) {
@@ -95,7 +101,7 @@ std::optional<SavedFile> write_own_share(const Path& folder, const Carried& tens
   header.reserve(own.size());
   for (const CarriedTensor* tensor : own) header.push_back(tensor->info);
 
-  SavedFile file{.name = fmt::format("{}{:05}.safetensors", kCarriedPrefix, world.rank())};
+  SavedFile file{.name = fmt::format("{}{:05}.safetensors", kCarriedPrefix, rank)};
   SafetensorsWriter writer(folder / file.name, std::move(header));
   for (const CarriedTensor* tensor : own) writer.append(tensor->read());
   file.checksum = writer.finish();

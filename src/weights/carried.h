@@ -55,6 +55,9 @@ Carried in_order(Carried tensors, const Path& source);
 /// the run ends. The others can no longer be read.
 void hold_own_share(Carried& tensors, const Group& world);
 
+/// Saves them in the file of that rank, unless there are none.
+std::optional<SavedFile> write_carried(const Path& folder, const Carried& tensors, int rank);
+
 /// Saves this rank's share, if it has one, in a file of its own.
 std::optional<SavedFile> write_own_share(const Path& folder, const Carried& tensors,
                                          const Group& world);

@@ -6,7 +6,10 @@
 #include <functional>
 #include <utility>
 
+#include "base/error.h"
+#include "formats/quantised.h"
 #include "formats/safetensors.h"
+#include "plan/degrees.h"
 #include "weights/folder.h"
 
 namespace lockstep {
@@ -19,12 +22,34 @@ std::vector<FileTensor> written_tensors(const ParamSpec& spec, const NameMap& na
   return tensors;
 }
 
+FileTensor fp8_scales_of(const FileTensor& weight) {
+  const BlockSize block;
+  return {.name = weight.name + "_scale_inv",
+          .shape = {divide_up(weight.box.rows.size(), block.rows),
+                    divide_up(weight.box.columns.size(), block.columns)},
+          .box = weight.box};
+}
+
+/// Runs of rows that start at the top of a block.
+std::vector<Box> fp8_bands(const Box& box) {
+  const int64_t block_rows = BlockSize().rows;
+  const int64_t rows = divide_up(row_chunks(box).front().rows.size(), block_rows) * block_rows;
+  std::vector<Box> bands;
+  for (int64_t top = box.rows.begin; top < box.rows.end; top += rows) {
+    bands.push_back({{top, std::min(top + rows, box.rows.end)}, box.columns});
+  }
+  return bands;
+}
+
 }  // namespace
 
 FolderWriter::FolderWriter(const Declarations& model, const ModelFiles& files, int64_t shard_bytes)
     : files_(files), shards_(1) {
   for (const ParamSpec& spec : model.params) {
     for (FileTensor& tensor : written_tensors(spec, files.names)) {
+      if (files.dtype(spec) == at::kFloat8_e4m3fn) {
+        add({.spec = &spec, .tensor = fp8_scales_of(tensor), .is_scales = true}, shard_bytes);
+      }
       add({.spec = &spec, .tensor = std::move(tensor), .dtype = files.dtype(spec)}, shard_bytes);
     }
   }
@@ -42,13 +67,47 @@ FolderWriter::FolderWriter(const Declarations& model, const ModelFiles& files, i
 void FolderWriter::add(Entry entry, int64_t shard_bytes) {
   const int64_t bytes = c10::multiply_integers(entry.tensor.shape) *
                         static_cast<int64_t>(c10::elementSize(entry.dtype));
-  if (last_shard_bytes_ > 0 && last_shard_bytes_ + bytes > shard_bytes) {
+  // Loaders that read one file at a time need a weight in the same file as its scales.
+  const bool follows_scales = last_shard_bytes_ > 0 && shards_.back().back().is_scales;
+  if (last_shard_bytes_ > 0 && !follows_scales && last_shard_bytes_ + bytes > shard_bytes) {
     shards_.emplace_back();
     last_shard_bytes_ = 0;
   }
   shards_.back().push_back(std::move(entry));
   last_shard_bytes_ += bytes;
   total_bytes_ += bytes;
+}
+
+int64_t FolderWriter::elements_to_read() const {
+  int64_t elements = 0;
+  for (const std::vector<Entry>& shard : shards_) {
+    for (const Entry& entry : shard) elements += entry.tensor.box.elements();
+  }
+  return elements;
+}
+
+void FolderWriter::write_entry(const Entry& entry, WeightReader& reader,
+                               SafetensorsWriter& writer) {
+  if (entry.carried != nullptr) return writer.append(entry.carried->read());
+  const auto read = [&](const Box& box, at::ScalarType dtype) {
+    at::Tensor values = at::empty({box.rows.size(), box.columns.size()}, dtype);
+    reader.read(*entry.spec, box, values);
+    return values;
+  };
+  if (!entry.is_scales && entry.dtype != at::kFloat8_e4m3fn) {
+    for (const Box& chunk : row_chunks(entry.tensor.box)) writer.append(read(chunk, entry.dtype));
+    return;
+  }
+  for (const Box& band : fp8_bands(entry.tensor.box)) {
+    const at::Tensor values = read(band, at::kFloat);
+    const at::Tensor piece =
+        entry.is_scales ? block_fp8_scales(values, {}) : block_fp8_codes(values, {});
+    if (entry.is_scales && !piece.isfinite().all().item<bool>()) {
+      throw Error("{} has an infinity or a NaN, which block FP8 cannot hold; use a wider dtype",
+                  entry.spec->name);
+    }
+    writer.append(piece);
+  }
 }
 
 std::string FolderWriter::shard_name(int64_t index) const {
@@ -63,17 +122,7 @@ void FolderWriter::write_weights(const Path& folder, int64_t index, WeightReader
         {.name = entry.tensor.name, .dtype = entry.dtype, .shape = entry.tensor.shape});
   }
   SafetensorsWriter writer(folder / shard_name(index), std::move(header));
-  for (const Entry& entry : shards_[index]) {
-    if (entry.carried != nullptr) {
-      writer.append(entry.carried->read());
-      continue;
-    }
-    for (const Box& chunk : row_chunks(entry.tensor.box)) {
-      const at::Tensor values = at::empty({chunk.rows.size(), chunk.columns.size()}, entry.dtype);
-      reader.read(*entry.spec, chunk, values);
-      writer.append(values);
-    }
-  }
+  for (const Entry& entry : shards_[index]) write_entry(entry, reader, writer);
   writer.finish();
 }
 

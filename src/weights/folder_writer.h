@@ -17,11 +17,16 @@ class FolderWriter {
  public:
   static constexpr int64_t kShardBytes = 5'000'000'000;
 
-  /// A tensor larger than `shard_bytes` gets a file to itself.
+  /// A tensor larger than `shard_bytes` gets a file to itself. A matrix whose dtype is E4M3 is
+  /// written as block FP8, with its scales.
   FolderWriter(const Declarations& model, const ModelFiles& files,
                int64_t shard_bytes = kShardBytes);
 
   int64_t weight_files() const { return std::ssize(shards_); }
+
+  int64_t bytes() const { return total_bytes_; }
+  /// How many the files together ask of the reader.
+  int64_t elements_to_read() const;
 
   /// Streams one of them, a few megabytes at a time.
   void write_weights(const Path& folder, int64_t index, WeightReader& reader) const;
@@ -35,9 +40,11 @@ class FolderWriter {
     FileTensor tensor;
     at::ScalarType dtype = at::kFloat;
     const CarriedTensor* carried = nullptr;  ///< Set instead of `spec`.
+    bool is_scales = false;                  ///< Those of the tensor's box.
   };
 
   void add(Entry entry, int64_t shard_bytes);
+  static void write_entry(const Entry& entry, WeightReader& reader, SafetensorsWriter& writer);
   std::string shard_name(int64_t index) const;
 
   const ModelFiles& files_;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "formats/safetensors.h"
 
 namespace lockstep {
 
@@ -18,6 +19,11 @@ std::string list_some(const std::string& heading, const std::vector<std::string>
   for (int64_t index = 0; index < std::min(count, kShown); ++index) text += "\n    " + items[index];
   if (count > kShown) text += fmt::format("\n    and {} more", with_commas(count - kShown));
   return text;
+}
+
+bool suits(const ParamSpec& spec, at::ScalarType dtype) {
+  if (spec.storage == Storage::int64) return at::isIntegralType(dtype, /*includeBool=*/false);
+  return at::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
 }
 
 void Mismatches::missing(const std::string& name, const Shape& needed) {
@@ -34,7 +40,12 @@ void Mismatches::misshapen(const std::string& name, const Shape& stored, const S
   misshapen_.push_back(fmt::format("{} is {}, but the model needs {}", name, stored, needed));
 }
 
-void Mismatches::mistyped(std::string description) { mistyped_.push_back(std::move(description)); }
+void Mismatches::mistyped(const ParamSpec& spec, const std::string& name, at::ScalarType stored) {
+  const std::string_view real = at::isFloatingType(stored) ? "unquantised" : "real";
+  mistyped_.push_back(fmt::format("{} is {}, but the model needs {} numbers", name,
+                                  dtype_name(stored),
+                                  spec.storage == Storage::int64 ? "whole" : real));
+}
 
 bool Mismatches::lacks_prediction_layer() const {
   const auto is_in_layer = [](const std::string& name) { return name.starts_with("mtp."); };
@@ -54,8 +65,8 @@ void Mismatches::throw_if_any(const Path& source) const {
             "`model.config.num_nextn_predict_layers=0` trains without that layer"
           : "Make `model.config` describe these weights; or, to train this model from fresh "
             "weights, set `model.from` to its config.json and `output` to a new folder";
-  throw InputError("the weights in {} do not fit the model:{}\n{}", source.string(), faults,
-                   way_out);
+  throw MisfitWeights(
+      fmt::format("the weights in {} do not fit the model:{}", source.string(), faults), way_out);
 }
 
 }  // namespace lockstep

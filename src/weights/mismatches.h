@@ -1,12 +1,31 @@
 #pragma once
 
+#include <ATen/core/Tensor.h>
+
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "plan/declarations.h"
 
 namespace lockstep {
+
+/// Its message ends with a way out in a recipe's terms.
+class MisfitWeights : public InputError {
+ public:
+  MisfitWeights(std::string faults, std::string_view way_out)
+      : InputError("{}\n{}", faults, way_out), faults_(std::move(faults)) {}
+
+  /// The message without that.
+  const std::string& faults() const { return faults_; }
+
+ private:
+  std::string faults_;
+};
+
+/// Whether a tensor of this dtype can hold the parameter without any scale.
+bool suits(const ParamSpec& spec, at::ScalarType dtype);
 
 /// Collects how stored weights differ from the declared model, to tell the user all at once.
 class Mismatches {
@@ -18,9 +37,9 @@ class Mismatches {
   void absent(const ParamSpec& spec);
   void extra(const std::string& name, const Shape& stored);
   void misshapen(const std::string& name, const Shape& stored, const Shape& needed);
-  void mistyped(std::string description);
+  void mistyped(const ParamSpec& spec, const std::string& name, at::ScalarType stored);
 
-  /// Throws InputError with the counts, the first few of each kind and a way out.
+  /// Throws MisfitWeights with the counts, the first few of each kind and a way out.
   void throw_if_any(const Path& source) const;
 
  private:

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/hub.h"
 #include "weights/folder.h"
+#include "weights/megatron/files.h"
 #include "weights/step_folders.h"
 
 namespace lockstep {
@@ -13,28 +14,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Node read_config(const Path& file) {
-  Node config = read_json_file(file);
-  if (config.kind != Node::Kind::map) throw InputError("{} is not a JSON object", file.string());
-  return config;
-}
-
 ModelSource from_config(const Path& file) {
   if (file.extension() != ".json") {
     throw InputError("{} is a file, but no config.json; for a model's weights, name their folder",
                      file.string());
   }
-  ModelSource source{.config = read_config(file)};
+  ModelSource source{.config = read_model_config(file)};
   const Path folder = file.has_parent_path() ? file.parent_path() : ".";
   if (has_tokenizer(folder)) source.companions = folder;
   return source;
 }
 
-ModelSource with_weights(ModelSource::Kind kind, const Path& folder) {
+ModelSource with_weights(ModelSource::Kind kind, const Path& weights, const Path& companions) {
   return {.kind = kind,
-          .weights = folder,
-          .companions = folder,
-          .config = read_config(folder / kConfigFile)};
+          .weights = weights,
+          .companions = companions,
+          .config = {.kind = Node::Kind::map}};
+}
+
+/// What belongs to all iterations of a Megatron run lies beside them.
+Path megatron_companions(const Path& iteration) {
+  if (fs::exists(iteration / kConfigFile)) return iteration;
+  const Path root = fs::weakly_canonical(iteration / "..");
+  return fs::exists(root / kTrackerFile) ? root : iteration;
 }
 
 /// Why a folder gives no weights, and what to do.
@@ -56,11 +58,12 @@ std::string explain_no_weights(const Path& folder) {
 }
 
 ModelSource from_folder(const Path& folder) {
-  if (has_safetensors(folder)) return with_weights(ModelSource::Kind::folder, folder);
-  if (const std::optional<Path> checkpoint = find_checkpoint(folder)) {
-    return with_weights(ModelSource::Kind::checkpoint, *checkpoint);
+  ModelSource source = require_weights(folder);
+  const Path config = *source.companions / kConfigFile;
+  if (source.kind != ModelSource::Kind::megatron || fs::exists(config)) {
+    source.config = read_model_config(config);
   }
-  throw InputError("{} {}", folder.string(), explain_no_weights(folder));
+  return source;
 }
 
 ModelSource locate(const std::string& from) {
@@ -71,6 +74,28 @@ ModelSource locate(const std::string& from) {
 }
 
 }  // namespace
+
+Node read_model_config(const Path& file) {
+  Node config = read_json_file(file);
+  if (config.kind != Node::Kind::map) throw InputError("{} is not a JSON object", file.string());
+  return config;
+}
+
+std::optional<ModelSource> find_weights(const Path& folder) {
+  if (has_safetensors(folder)) return with_weights(ModelSource::Kind::folder, folder, folder);
+  if (const std::optional<Path> checkpoint = find_checkpoint(folder)) {
+    return with_weights(ModelSource::Kind::checkpoint, *checkpoint, *checkpoint);
+  }
+  if (const std::optional<Path> iteration = find_megatron(folder)) {
+    return with_weights(ModelSource::Kind::megatron, *iteration, megatron_companions(*iteration));
+  }
+  return std::nullopt;
+}
+
+ModelSource require_weights(const Path& folder) {
+  if (std::optional<ModelSource> source = find_weights(folder)) return std::move(*source);
+  throw InputError("{} {}", folder.string(), explain_no_weights(folder));
+}
 
 ModelSource locate_model(const Recipe& recipe) {
   if (!recipe.model.from) return {.config = {.kind = Node::Kind::map}};

@@ -11,15 +11,24 @@ namespace lockstep {
 
 /// What `model.from` names.
 struct ModelSource {
-  enum class Kind : uint8_t { fresh, folder, checkpoint };
+  enum class Kind : uint8_t { fresh, folder, checkpoint, megatron };
 
   Kind kind = Kind::fresh;
-  std::optional<Path> weights;     ///< The Hugging Face folder, or the step-N checkpoint.
+  std::optional<Path> weights;     ///< The Hugging Face folder, `step-N`, or Megatron's iteration.
   std::optional<Path> companions;  ///< The folder with the tokenizer and generation files.
-  Node config;                     ///< config.json; an empty map without `model.from`.
+  Node config;                     ///< config.json; an empty map without one.
 };
 
 /// Downloads the model if `model.from` is a Hub name. Throws InputError.
 ModelSource locate_model(const Recipe& recipe);
+
+/// The weights in a folder, or in a run's latest checkpoint there. The config is left empty.
+std::optional<ModelSource> find_weights(const Path& folder);
+
+/// The same, but it throws InputError if there are none.
+ModelSource require_weights(const Path& folder);
+
+/// Throws InputError unless the file is a JSON object.
+Node read_model_config(const Path& file);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "plan/declarations.h"
+#include "weights/megatron/rule.h"
 
 namespace lockstep {
 
@@ -18,6 +19,7 @@ struct NameRule {
   /// are.
   std::vector<std::string> written_copies;
   std::vector<std::string> unwritten_copies;
+  MegatronRule megatron;
 };
 
 /// Tensors whose names start with `stored` belong to no parameter, and are carried along. They are

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
 
@@ -32,6 +33,11 @@ std::vector<Box> row_chunks(const Box& box) {
 at::Tensor part_of(const at::Tensor& matrix, const Box& whole, const Box& part) {
   return matrix.narrow(0, part.rows.begin - whole.rows.begin, part.rows.size())
       .narrow(1, part.columns.begin - whole.columns.begin, part.columns.size());
+}
+
+bool same_bits(const at::Tensor& one, const at::Tensor& other) {
+  return one.scalar_type() == other.scalar_type() && one.sizes() == other.sizes() &&
+         std::memcmp(one.const_data_ptr(), other.const_data_ptr(), one.nbytes()) == 0;
 }
 
 void copy_overlap(const SafetensorsFile& file, const std::string& tensor, const Box& stored,

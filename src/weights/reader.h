@@ -33,6 +33,9 @@ std::vector<Box> row_chunks(const Box& box);
 /// The elements of `part` in a matrix that holds the box `whole`.
 at::Tensor part_of(const at::Tensor& matrix, const Box& whole, const Box& part);
 
+/// Of contiguous tensors on the CPU. A NaN equals itself.
+bool same_bits(const at::Tensor& one, const at::Tensor& other);
+
 /// Copies what the file's tensor, which holds the box `stored`, has of the box `wanted`, and leaves
 /// none of the file in the resident set.
 void copy_overlap(const SafetensorsFile& file, const std::string& tensor, const Box& stored,

@@ -53,6 +53,32 @@ std::optional<SavedFile> write_shard(const Path& folder, int rank,
   return file;
 }
 
+SavedFile write_whole_shard(const Path& folder, const Declarations& model, WeightReader& reader) {
+  std::vector<ParamSpec> params = model.params;
+  std::ranges::stable_sort(params, std::greater(), [](const ParamSpec& spec) {
+    return c10::elementSize(master_dtype(spec));
+  });
+  std::vector<TensorInfo> header;
+  header.reserve(params.size());
+  for (const ParamSpec& spec : params) {
+    header.push_back({.name = tensor_name(spec.name, kWeightSlot, spec.whole()),
+                      .dtype = master_dtype(spec),
+                      .shape = {spec.rows(), spec.columns()}});
+  }
+  SavedFile file{.name = shard_name(0)};
+  SafetensorsWriter writer(folder / file.name, std::move(header));
+  for (const ParamSpec& spec : params) {
+    for (const Box& chunk : row_chunks(spec.whole())) {
+      const at::Tensor values = at::empty({chunk.rows.size(), spec.columns()}, master_dtype(spec));
+      reader.read(spec, chunk, values);
+      writer.append(values);
+    }
+  }
+  file.checksum = writer.finish();
+  file.bytes = static_cast<int64_t>(std::filesystem::file_size(folder / file.name));
+  return file;
+}
+
 std::vector<SavedFile> write_rank_files(const Path& folder, const Group& world,
                                         const std::vector<OwnedTensor>& tensors,
                                         const Carried& carried) {

@@ -32,7 +32,10 @@ std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<State
 std::optional<SavedFile> write_shard(const Path& folder, int rank,
                                      const std::vector<OwnedTensor>& tensors);
 
-/// That file, and one with the rank's share of the carried tensors. Not collective.
+/// The one shard of a checkpoint of the master weights alone, streamed from the reader.
+SavedFile write_whole_shard(const Path& folder, const Declarations& model, WeightReader& reader);
+
+/// The rank's shard, and a file with the rank's share of the carried tensors. Not collective.
 std::vector<SavedFile> write_rank_files(const Path& folder, const Group& world,
                                         const std::vector<OwnedTensor>& tensors,
                                         const Carried& carried);

@@ -171,3 +171,13 @@ def test_a_run_resumes_and_its_checkpoint_is_scored(tmp_path, tiny_model):
     assert "has no `lora` section" in runs.lockstep("eval", recipe, "lora=null", status=2).stderr
     replaced = runs.lockstep("train", recipe, f"lora.from={resumed.parent}", status=1)
     assert "output-replaces-input" in replaced.stderr
+
+
+def test_convert_merges_an_adapter_as_peft_does(tmp_path, tiny_model):
+    base = tiny_model("qwen3_moe")
+    merged = random_adapter(base, tmp_path / "adapter", target_modules=ATTENTION, target_parameters=EXPERTS)
+    flags = ["--to", "megatron", "--tp", 2, "--adapter", tmp_path / "adapter"]
+    assert "Merged the adapter's" in runs.lockstep("convert", base, tmp_path / "dist", *flags).stdout
+    runs.lockstep("convert", tmp_path / "dist", tmp_path / "hf", "--to", "hf")
+    ours, theirs = load_base(tmp_path / "hf").state_dict(), merged.merge_and_unload().state_dict()
+    torch.testing.assert_close(ours, theirs, rtol=0, atol=1e-6)

@@ -210,11 +210,12 @@ TEST(ModelFolder, CarriesOnlyWhatTheFamilyNames) {
   EXPECT_THAT(complaint_with("towers.b"), HasSubstr("no place (1):\n    towers.b"));
 }
 
-TEST(ModelFolder, RefusesQuantisedWeights) {
+TEST(ModelFolder, RefusesQuantisedWeightsWithoutScales) {
   Tensors tensors = toy_tensors();
   tensors["0.q"] = at::zeros({8, 3}).to(at::kFloat8_e4m3fn);
-  tensors["0.q_scale_inv"] = at::ones({1, 1});
   EXPECT_THAT(complaint_about(tensors), AllOf(HasSubstr("quantised"), HasSubstr("0.q is F8_E4M3")));
+  tensors["0.q_scale_inv"] = at::ones({1, 1});
+  EXPECT_EQ(complaint_about(tensors), "(no error)");
 }
 
 TEST(ModelFolder, RefusesACopyThatDiffers) {

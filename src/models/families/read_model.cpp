@@ -6,9 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "models/families/family.h"
+#include "models/families/megatron_args.h"
+#include "models/families/megatron_names.h"
 #include "models/families/unused_mtp.h"
+#include "weights/megatron/files.h"
 
 namespace lockstep {
 namespace {
@@ -54,6 +58,21 @@ void describe_dtype(ConfigReader& reader, const ModelSource& source, Json& expor
   }
 }
 
+/// Each tensor's format is told by its dtype and scales, but those of some methods look like none.
+void describe_quantisation(ConfigReader& reader, const ModelSource& source, Json& exported) {
+  reader.mark_idle("quantization_config", "weights are dequantised as they are read");
+  exported.erase("quantization_config");
+  const Node* method = source.config.find_value("quantization_config.quant_method");
+  if (method == nullptr || source.kind != ModelSource::Kind::folder) return;
+  for (const char* other : {"gptq", "awq", "bitsandbytes"}) {
+    if (method->scalar != other) continue;
+    reader.refuse("quantization_config",
+                  fmt::format("{} weights are not implemented; use a release of this model in "
+                              "BF16, block FP8, MXFP8, MXFP4 or NVFP4",
+                              other));
+  }
+}
+
 ModelDescription describe(const Family& family, const Node& config, const Node& overrides,
                           const ModelSource& source, Findings& findings) {
   ConfigReader reader(config, findings);
@@ -63,15 +82,11 @@ ModelDescription describe(const Family& family, const Node& config, const Node& 
   model.config = family.read(reader, exported);
   model.names_of = family.names;
   model.names = family.names(model.config);
+  add_megatron_names(model.names, model.config, family.model_type);
   carry_unused_mtp(source, model.config, model.names);
 
   describe_dtype(reader, source, exported);
-  reader.mark_idle("quantization_config", "weights are never quantised");
-  exported.erase("quantization_config");
-  if (reader.has("quantization_config") && source.kind != ModelSource::Kind::fresh) {
-    reader.refuse("quantization_config",
-                  "quantised weights are not implemented; start from the model's bf16 release");
-  }
+  describe_quantisation(reader, source, exported);
   if (!exported.contains("architectures")) exported["architectures"] = {family.architecture};
   // The classes that it names lie beside the original, and are not carried along.
   exported.erase("auto_map");
@@ -79,10 +94,8 @@ ModelDescription describe(const Family& family, const Node& config, const Node& 
   return model;
 }
 
-}  // namespace
-
-std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSource& source,
-                                           Findings& findings) {
+std::optional<ModelDescription> read_from_config(const Recipe& recipe, const ModelSource& source,
+                                                 Findings& findings) {
   const auto laid_over = [&](const Node& stored, const Node& overrides) {
     Node config = overrides.kind == Node::Kind::map ? merged(stored, overrides) : stored;
     if (!recipe.model.from) config.origin = recipe.origin("model.config");
@@ -104,6 +117,38 @@ std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSour
   for (const Finding& finding : own.all()) findings.add(finding);
   if (own.has_errors()) return std::nullopt;
   return model;
+}
+
+/// Without a config.json, the recipe or else the saved arguments must say what the model is.
+std::optional<ModelDescription> read_megatron_model(const Recipe& recipe, ModelSource source,
+                                                    Findings& findings) {
+  const Json args = read_megatron_args(*source.weights);
+  const Origin origin = recipe.origin("model.from");
+  if (source.config.children.empty() && !recipe.model.config.has("model_type")) {
+    try {
+      source.config = from_json(config_from_megatron_args(args), origin);
+    } catch (const InputError& error) {
+      findings.error("model-config", origin,
+                     fmt::format("this Megatron checkpoint has no config.json, and {}; put the "
+                                 "model's in {}, or give it to convert or inspect with --config",
+                                 error.what(), source.companions->string()));
+      return std::nullopt;
+    }
+  }
+  std::optional<ModelDescription> model = read_from_config(recipe, source, findings);
+  const int64_t errors = findings.count(Severity::error);
+  if (model) check_megatron_args(args, model->config, origin, findings);
+  return findings.count(Severity::error) == errors ? model : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<ModelDescription> read_model(const Recipe& recipe, const ModelSource& source,
+                                           Findings& findings) {
+  if (source.kind == ModelSource::Kind::megatron) {
+    return read_megatron_model(recipe, source, findings);
+  }
+  return read_from_config(recipe, source, findings);
 }
 
 }  // namespace lockstep

@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "weights/folder_reader.h"
+#include "weights/folder_files.h"
 
 namespace lockstep {
 namespace {

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/finding.h"
+#include "models/families/read_model.h"
+#include "plan/declarations.h"
+#include "weights/model_source.h"
+#include "weights/stored_weights.h"
+
+namespace lockstep {
+
+/// A config.json, or a folder that has one. Throws InputError.
+Node read_chosen_config(const Path& path);
+
+/// Gives the source the config in `chosen`, or else its own if it has one. Throws InputError.
+ModelSource with_config(ModelSource source, const std::optional<Path>& chosen);
+
+/// A stored model outside any recipe.
+class OpenModel {
+ public:
+  /// Reads the config alone. Throws InputError if there is none, or Lockstep lacks that model.
+  explicit OpenModel(ModelSource source);
+  OpenModel(const OpenModel&) = delete;
+  OpenModel& operator=(const OpenModel&) = delete;
+
+  const ModelSource& source() const { return source_; }
+  const ModelDescription& description() const { return description_; }
+  const NameMap& names() const { return description_.names; }
+  const Declarations& declarations() const { return declarations_; }
+  std::string family() const { return description_.exported_config.at("model_type"); }
+  const Findings& findings() const { return findings_; }
+
+  /// The first call opens them, and throws InputError unless they fit the config and every copy
+  /// equals its original.
+  StoredWeights& weights();
+
+ private:
+  ModelSource source_;
+  Findings findings_;
+  ModelDescription description_;
+  Declarations declarations_;
+  std::unique_ptr<StoredWeights> weights_;
+};
+
+}  // namespace lockstep

@@ -17,6 +17,12 @@ void check_paths(const Recipe& recipe, Findings& findings) {
     findings.error("no-data", recipe.origin("data.train"),
                    "there is nothing to train on; name a file, as in data.train=plays.txt");
   }
+  const bool is_fresh = !recipe.model.from || recipe.model.from->ends_with(".json");
+  if (is_fresh && (recipe.lora.rank || recipe.lora.from)) {
+    findings.warning("lora-fresh-weights", recipe.origin("model.from"),
+                     "the frozen weights are random, and the export will not hold them; name a "
+                     "model with weights");
+  }
 }
 
 std::unique_ptr<Task> plan_after(const Recipe& recipe, int ranks, bool is_unreadable,

@@ -7,6 +7,7 @@
 #include "formats/hub.h"
 #include "weights/folder.h"
 #include "weights/megatron/files.h"
+#include "weights/peft_config.h"
 #include "weights/step_folders.h"
 
 namespace lockstep {
@@ -41,6 +42,9 @@ Path megatron_companions(const Path& iteration) {
 
 /// Why a folder gives no weights, and what to do.
 std::string explain_no_weights(const Path& folder) {
+  if (fs::exists(folder / kAdapterConfigFile)) {
+    return "is an adapter; name its base model here, and the adapter in `lora.from` or `--adapter`";
+  }
   if (fs::exists(folder / "pytorch_model.bin") ||
       fs::exists(folder / "pytorch_model.bin.index.json")) {
     return "has its weights only as pytorch_model.bin, which Lockstep does not read; load the "

@@ -154,6 +154,9 @@ def test_an_adapter_for_each_expert_is_read_as_peft_reads_it(tmp_path, tiny_mode
     recipe = write_run(tmp_path, base, lora={"from": tmp_path / "start"})
     assert eval_loss(recipe) == pytest.approx(expected, abs=1e-4)
     assert eval_loss(recipe, "lora=null") != pytest.approx(expected, abs=1e-3)
+    runs.lockstep("convert", base, tmp_path / "merged", "--to", "hf", "--adapter", tmp_path / "start")
+    theirs = load_adapted(base, tmp_path / "start").merge_and_unload().state_dict()
+    torch.testing.assert_close(load_base(tmp_path / "merged").state_dict(), theirs, rtol=0, atol=1e-6)
 
 
 def test_a_run_resumes_and_its_checkpoint_is_scored(tmp_path, tiny_model):

@@ -141,17 +141,6 @@ void check_saved_scale(const Recipe& recipe, const ModelSource& source, Findings
   }
 }
 
-void check_base(const Recipe& recipe, const ModelSource& source, Findings& findings) {
-  // A bare config also serves to plan a run, and there this is worth no warning.
-  if (!source.weights) {
-    findings.note("lora-fresh-weights", recipe.origin("model.from"),
-                  "the frozen weights are random, and the export will not hold them; to train, "
-                  "name a model with weights");
-  } else if (has_adapters(source)) {
-    check_saved_scale(recipe, source, findings);
-  }
-}
-
 }  // namespace
 
 std::optional<Lora> add_lora(const Recipe& recipe, const ModelSource& source,
@@ -168,7 +157,7 @@ std::optional<Lora> add_lora(const Recipe& recipe, const ModelSource& source,
     chosen = fresh_adapters(recipe, sites, findings);
   }
   check_lora_run(recipe, chosen, findings);
-  check_base(recipe, source, findings);
+  if (has_adapters(source)) check_saved_scale(recipe, source, findings);
   if (chosen.empty()) return std::nullopt;
 
   for (const AdapterSite& site : chosen) {

@@ -9,6 +9,7 @@
 #include "base/checksum.h"
 #include "convert/difference.h"
 #include "convert/inspection.h"
+#include "convert/open_model.h"
 #include "formats/dist_metadata.h"
 #include "models/families/family.h"
 #include "models/families/read_model.h"
@@ -180,6 +181,31 @@ TEST_F(Conversion, AWeightWithoutAPlaceIsAnError) {
     EXPECT_THAT(complaint_with({{"num_hidden_layers", 5}}), HasSubstr("missing tensors"));
     EXPECT_THAT(complaint_with({{"moe_intermediate_size", 12}}), HasSubstr("another shape"));
     EXPECT_THAT(complaint_with({{"num_local_experts", 4}}), HasSubstr("do not fit"));
+  }
+}
+
+TEST_F(Conversion, AHeadThatWasTrainedApartIsNotTied) {
+  const Path original = write_model("llama");
+  const Path config = config_with(original, {{"tie_word_embeddings", true}});
+  for (const ModelFormat format : {ModelFormat::megatron, ModelFormat::megatron_legacy}) {
+    EXPECT_THAT(complaint({.source = converted(original, format), .config = config}),
+                HasSubstr("the output layer differs from the embedding"));
+  }
+}
+
+// A recipe's tensor plan can keep a block whole.
+TEST_F(Conversion, ReadingDoesNotDependOnHowLockstepSplitsAParameter) {
+  const Path original = write_model("qwen2");
+  OpenModel plain(with_config(require_weights(original), std::nullopt));
+  Declarations unsplit = plain.declarations();
+  for (ParamSpec& spec : unsplit.params) spec.split = {};
+  const Path legacy = converted(original, ModelFormat::megatron_legacy, {.tensor = 2});
+  const auto weights = open_weights(require_weights(legacy), unsplit, plain.names());
+  for (const ParamSpec& spec : unsplit.params) {
+    const at::Tensor both = at::empty({2, spec.rows(), spec.columns()});
+    plain.weights().read(spec, spec.whole(), both[0]);
+    weights->read(spec, spec.whole(), both[1]);
+    EXPECT_TRUE(at::equal(both[0], both[1])) << spec.name;
   }
 }
 

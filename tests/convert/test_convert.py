@@ -192,6 +192,32 @@ def test_a_training_runs_legacy_files_need_no_config(tmp_path, tiny_model):
     assert report["parameters"] == sum(tensor.numel() for tensor in weights(source).values())
 
 
+def test_experts_may_have_a_tensor_degree_of_their_own(tmp_path, tiny_model):
+    """With TP 2, EP 2 and expert TP 1 there are just two ranks, each with four whole experts."""
+    tensors = weights(tiny_model("mixtral"))
+    degrees = {
+        "tensor_model_parallel_size": 2,
+        "expert_model_parallel_size": 2,
+        "expert_tensor_parallel_size": 1,
+    }
+    args = argparse.Namespace(**MIXTRAL_ARGS | degrees)
+    ranks = dict(engine_ranks(tensors, [range(4)]))
+    for rank in range(2):
+        model = ranks[f"mp_rank_{rank:02}_000_{rank:03}"]
+        for layer, local in numpy.ndindex(4, 4):
+            expert = f"model.layers.{layer}.block_sparse_moe.experts.{4 * rank + local}"
+            gate, down, up = (tensors[f"{expert}.w{number}.weight"] for number in (1, 2, 3))
+            model[f"decoder.layers.{layer}.mlp.experts.linear_fc1.weight{local}"] = torch.cat([gate, up])
+            model[f"decoder.layers.{layer}.mlp.experts.linear_fc2.weight{local}"] = down
+        (tmp_path / f"mp_rank_{rank:02}_{rank:03}").mkdir()
+        torch.save(
+            {"args": args, "model": model}, tmp_path / f"mp_rank_{rank:02}_{rank:03}" / "model_optim_rng.pt"
+        )
+    assert inspect(tmp_path, tiny_model("mixtral"))["equal"]
+    shutil.rmtree(tmp_path / "mp_rank_01_001")
+    assert "do not cover" in inspect(tmp_path, status=1)["fault"]
+
+
 @pytest.mark.parametrize(
     ("args", "has_config"),
     [({"rotary_percent": 0.5}, False), ({"apply_layernorm_1p": True}, True), ({"num_query_groups": 2}, True)],

@@ -101,7 +101,7 @@ void Staging::stage_param(const ParamSpec& spec, const MegatronRule& rule, at::S
   while (rule.layer && layers_of(place % stages, place / stages).end <= *rule.layer) ++place;
 
   const std::vector<std::string>& names = written_spelling(rule, target_).names;
-  for (MegatronTensor& tensor : megatron_tensors(spec, rule.cut, names)) {
+  for (MegatronTensor& tensor : megatron_tensors(spec, rule, names)) {
     if (rule.cut == MegatronCut::vocabulary) {
       tensor.shape.front() = padded_vocabulary(spec.rows(), layout());
     }

@@ -22,6 +22,7 @@ struct Line {
   std::string ours;
   MegatronCut cut = whole;
   std::vector<MegatronSpelling> spellings;
+  int64_t kv_heads = 1;
 };
 using Table = std::vector<Line>;
 
@@ -54,14 +55,16 @@ Table under(const std::string& our_prefix, const std::string& their_prefix, Tabl
   return table;
 }
 
-Table grouped_attention() {
+Table grouped_attention(const GroupedAttentionConfig& config) {
   const auto head_norm = [](const std::string& part) {
     return Line{part + "_norm.weight",
                 whole,
                 {spelt(part + "_layernorm.weight"), spelt(part + "_norm.weight")}};
   };
-  return {line("qkv.weight", head_groups, "linear_qkv.weight"),
-          line("qkv.bias", head_groups, "linear_qkv.bias"), head_norm("q"), head_norm("k")};
+  return {{"qkv.weight", head_groups, {spelt("linear_qkv.weight")}, config.kv_heads},
+          {"qkv.bias", head_groups, {spelt("linear_qkv.bias")}, config.kv_heads},
+          head_norm("q"),
+          head_norm("k")};
 }
 
 Table latent_attention(const LatentAttentionConfig& config) {
@@ -108,8 +111,8 @@ Table attention(const LayerConfig& layer) {
   if (const auto* latent = std::get_if<LatentAttentionConfig>(&layer.attention)) {
     return output + latent_attention(*latent);
   }
-  const bool is_grouped = std::holds_alternative<GroupedAttentionConfig>(layer.attention);
-  return output + (is_grouped ? grouped_attention() : compressed_attention());
+  const auto* grouped = std::get_if<GroupedAttentionConfig>(&layer.attention);
+  return output + (grouped != nullptr ? grouped_attention(*grouped) : compressed_attention());
 }
 
 Table mlp() {
@@ -203,6 +206,7 @@ void add(NameMap& map, const Table& table, const MegatronRule& place) {
     MegatronRule& rule = map[entry.ours].megatron;
     if (rule.spellings.empty()) rule = place;
     rule.cut = entry.cut;
+    rule.kv_heads = entry.kv_heads;
     rule.spellings.insert(rule.spellings.end(), entry.spellings.begin(), entry.spellings.end());
   }
 }

@@ -120,7 +120,7 @@ class ShardPlacer {
     std::vector<MegatronTensor> best;
     std::pair<double, bool> best_merit{-1, false};
     for (const MegatronSpelling& spelling : rule.spellings) {
-      std::vector<MegatronTensor> tensors = megatron_tensors(spec, rule.cut, spelling.names);
+      std::vector<MegatronTensor> tensors = megatron_tensors(spec, rule, spelling.names);
       const auto there = static_cast<double>(std::ranges::count_if(tensors, is_there));
       const std::pair merit{there / static_cast<double>(tensors.size()),
                             spelling.format.value_or(files_.format) == files_.format};
@@ -147,7 +147,7 @@ class ShardPlacer {
     }
     if (!has_any) mismatches_.absent(spec);
     if (!rule.last_stage_copy) return;
-    MegatronTensor copy = megatron_tensors(spec, rule.cut, {*rule.last_stage_copy}).front();
+    MegatronTensor copy = megatron_tensors(spec, rule, {*rule.last_stage_copy}).front();
     const Found found = find(rule, copy);
     if (found.entry != nullptr && !claimed_.contains(found.key)) {
       place_tensor(copy, found, param.copies);

@@ -36,6 +36,7 @@ struct MegatronRule {
   /// Any is read, and the first that suits the files is written.
   std::vector<MegatronSpelling> spellings;
   MegatronCut cut = MegatronCut::whole;
+  int64_t kv_heads = 1;  ///< For `head_groups`.
   /// What the names follow. In a layer, so does its number, unless the layers are stacked.
   std::string prefix;
   std::optional<int64_t> layer;

@@ -19,7 +19,7 @@ std::vector<Range> named_parts(const ParamSpec& spec, size_t names) {
 /// Our rows, in the order in which the tensor has them.
 std::vector<Range> rows_in_their_order(const MegatronTensor& tensor) {
   if (tensor.cut != MegatronCut::head_groups) return {tensor.rows};
-  const int64_t groups = tensor.spec->split.segments.back().granules;
+  const int64_t groups = tensor.kv_heads;
   const std::vector<Range> parts = tensor.spec->part_rows();
   std::vector<Range> order;
   for (int64_t group = 0; group < groups; ++group) {
@@ -59,7 +59,7 @@ std::string key_prefix(const MegatronRule& rule, std::optional<int64_t> layer) {
   return layer ? fmt::format("{}{}.", rule.prefix, *layer) : rule.prefix;
 }
 
-std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, MegatronCut cut,
+std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, const MegatronRule& rule,
                                              const std::vector<std::string>& names) {
   const bool is_numbered = names.front().find('#') != std::string::npos;
   if (names.size() == 1 && !is_numbered) {
@@ -67,7 +67,8 @@ std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, MegatronCut 
     const bool is_flattened = spec.shape.size() == 3 && spec.mesh != MeshKind::expert;
     return {{.spec = &spec,
              .name = names.front(),
-             .cut = cut,
+             .cut = rule.cut,
+             .kv_heads = rule.kv_heads,
              .shape = is_flattened ? Shape{spec.rows(), spec.columns()} : spec.shape,
              .rows = spec.whole().rows}};
   }
@@ -79,7 +80,7 @@ std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, MegatronCut 
       if (!spec.is_vector()) shape.push_back(spec.columns());
       tensors.push_back({.spec = &spec,
                          .name = names[part],
-                         .cut = cut,
+                         .cut = rule.cut,
                          .expert = is_numbered ? std::optional(expert) : std::nullopt,
                          .shape = std::move(shape),
                          .rows = shifted(parts[part], expert * (spec.rows() / spec.stack()))});

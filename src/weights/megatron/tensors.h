@@ -28,6 +28,7 @@ struct MegatronTensor {
   const ParamSpec* spec = nullptr;
   std::string name;  ///< As spelt.
   MegatronCut cut = MegatronCut::whole;
+  int64_t kv_heads = 1;
   std::optional<int64_t> expert;
   Shape shape;  ///< A vocabulary's first size may be raised, to pad it.
   Range rows;   ///< Ours.
@@ -47,7 +48,7 @@ MegatronRule megatron_rule_of(const ParamSpec& spec, const NameMap& names);
 /// What a name follows in the layer of that number, or in the stack of all layers.
 std::string key_prefix(const MegatronRule& rule, std::optional<int64_t> layer);
 
-std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, MegatronCut cut,
+std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, const MegatronRule& rule,
                                              const std::vector<std::string>& names);
 
 bool can_cut(const MegatronTensor& tensor, int64_t degree);

@@ -22,7 +22,7 @@ class PickleMachine {
   /// Returns the root.
   uint32_t run() {
     for (int64_t step = 0; step < limits_.steps; ++step) {
-      const auto opcode = input_.number<Opcode>();
+      const auto opcode = static_cast<Opcode>(input_.number<uint8_t>());
       if (opcode == Opcode::stop) return pop();
       if (read_scalar(opcode) || read_container(opcode) || read_record(opcode) ||
           read_control(opcode)) {

@@ -31,12 +31,12 @@ torch.Tensor.cuda = lambda tensor, *arguments, **options: tensor
 from megatron.core import dist_checkpointing, parallel_state, tensor_parallel  # noqa: E402
 from megatron.core.models.common.embeddings import RotaryEmbedding  # noqa: E402
 from megatron.core.models.gpt import GPTModel, gpt_layer_specs  # noqa: E402
-from megatron.core.transformer import (
+from megatron.core.transformer import (  # noqa: E402
     MLATransformerConfig,
     TransformerConfig,
     multi_latent_attention,
     multi_token_prediction,
-)  # noqa: E402
+)
 
 multi_latent_attention.QuantizedTensor = ()
 multi_token_prediction.is_inference_column_parallel_linear = lambda module: False

@@ -1,4 +1,4 @@
-"""Megatron-Core loads what Lockstep writes and gives transformers' logits, and Lockstep reads what it saves."""
+"""Megatron-Core loads our checkpoints and gives the logits of transformers, and we read what it saves."""
 
 import json
 import sys

@@ -1,5 +1,6 @@
 """Quantised folders against plain PyTorch."""
 
+import itertools
 import json
 import shutil
 
@@ -126,25 +127,21 @@ def assert_same_bits(ours, theirs):
         assert torch.equal(tensor.view(torch.uint8), theirs[name].contiguous().view(torch.uint8)), name
 
 
-@pytest.mark.parametrize(
-    ("quantise", "label", "settings"),
-    [
-        (block_fp8, "block FP8", {}),
-        (small_blocks, "block FP8", {"weight_block_size": [32, 48]}),
-        (exponent_fp8, "block FP8", {}),
-        (mxfp8, "MXFP8", {"weight_block_size": [1, 32]}),
-        (mxfp4, "MXFP4", {}),
-        (nvfp4, "NVFP4", {}),
-    ],
-)
-def test_dequantisation_is_exact(tmp_path, plain, quantise, label, settings):
-    meant = write_quantised(plain, tmp_path / "source", quantise, **settings)
+def test_dequantisation_is_exact_in_a_folder_that_mixes_the_formats(tmp_path, plain):
+    # There are five, and an expert has three matrices, so each format meets both of their shapes.
+    formats = itertools.cycle([block_fp8, exponent_fp8, mxfp8, mxfp4, nvfp4])
+    meant = write_quantised(plain, tmp_path / "source", lambda name, shape: next(formats)(name, shape))
     assert_same_bits(converted(tmp_path / "source", tmp_path / "fp32", "--dtype", "fp32"), meant)
     rounded = {name: value.bfloat16() if is_projection(name) else value for name, value in meant.items()}
     assert_same_bits(converted(tmp_path / "source", tmp_path / "default"), rounded)
     assert "quantization_config" not in (tmp_path / "default" / "config.json").read_text()
     report = json.loads(lockstep("inspect", tmp_path / "source", "--json").stdout)
-    assert report["quantisation"] == {label: sum(map(is_projection, meant))}
+    assert report["quantisation"] == {"block FP8": 12, "MXFP8": 6, "MXFP4": 5, "NVFP4": 5}
+
+
+def test_the_config_gives_the_size_of_a_block(tmp_path, plain):
+    meant = write_quantised(plain, tmp_path / "source", small_blocks, weight_block_size=[32, 48])
+    assert_same_bits(converted(tmp_path / "source", tmp_path / "fp32", "--dtype", "fp32"), meant)
 
 
 def test_fused_experts_have_blocks_of_their_own(tmp_path, model):

@@ -6,6 +6,7 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <utility>
 
@@ -47,14 +48,17 @@ class Charge {
   size_t bytes_;
 };
 
-/// A block is its Charge, then the tensor's data: oneDNN frees by the data's address alone.
+/// A tensor's data follows its Header: oneDNN frees by the data's address alone.
 class CachingAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
     if (bytes == 0) return {nullptr, nullptr, &release, c10::kCPU};
-    std::byte* block = pool_for(bytes).take(kHeaderBytes + bytes);
-    new (block) Charge(c10::kCPU, bytes);
-    void* data = block + kHeaderBytes;
+    const size_t size = block_bytes(bytes);
+    void* block = bytes < kLeastPooledBytes ? ::operator new(size) : pool_for(bytes).take(size);
+    void* data = static_cast<std::byte*>(block) + sizeof(Header);
+    size_t room = size - sizeof(Header);
+    std::align(BlockPool::kAlignment, bytes, data, room);
+    new (header_of(data)) Header{{c10::kCPU, bytes}, block};
     c10::profiledCPUMemoryReporter().New(data, bytes);
     return {data, data, &release, c10::kCPU};
   }
@@ -66,8 +70,22 @@ class CachingAllocator final : public c10::Allocator {
   }
 
  private:
-  static constexpr size_t kHeaderBytes = BlockPool::kAlignment;
-  static_assert(sizeof(Charge) <= kHeaderBytes);
+  struct Header {
+    Charge charge;
+    void* block;
+  };
+  static_assert(sizeof(Header) <= BlockPool::kAlignment);
+
+  /// Smaller tensors come from the heap, which reuses them as well and has no lock that all thread
+  /// ranks would queue for.
+  static constexpr size_t kLeastPooledBytes = size_t{16} << 10;
+
+  /// A pool's blocks are aligned, and the heap's need room to be.
+  static size_t block_bytes(size_t bytes) {
+    return bytes + BlockPool::kAlignment + (bytes < kLeastPooledBytes ? sizeof(Header) : 0);
+  }
+
+  static Header* header_of(void* data) { return static_cast<Header*>(data) - 1; }
 
   /// Two size classes, so that a long-lived scalar cannot split the room of large tensors.
   static BlockPool& pool_for(size_t bytes) {
@@ -80,11 +98,12 @@ class CachingAllocator final : public c10::Allocator {
   static void release(void* data) {
     if (data == nullptr) return;
     c10::profiledCPUMemoryReporter().Delete(data);
-    std::byte* block = static_cast<std::byte*>(data) - kHeaderBytes;
-    auto* charge = std::launder(reinterpret_cast<Charge*>(block));
-    const size_t bytes = charge->bytes();
-    charge->~Charge();
-    pool_for(bytes).give_back(block, kHeaderBytes + bytes);
+    Header* header = std::launder(header_of(data));
+    const size_t bytes = header->charge.bytes();
+    void* block = header->block;
+    header->~Header();
+    if (bytes < kLeastPooledBytes) return ::operator delete(block);
+    pool_for(bytes).give_back(static_cast<std::byte*>(block), block_bytes(bytes));
   }
 };
 

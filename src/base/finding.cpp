@@ -1,4 +1,5 @@
 #include "base/finding.h"
+#include "base/text.h"
 
 #include <fmt/format.h>
 
@@ -59,8 +60,7 @@ int64_t Findings::count(Severity severity) const {
 }
 
 std::string Findings::describe_errors() const {
-  const int64_t errors = count(Severity::error);
-  std::string text = fmt::format("found {} problem{}", errors, errors == 1 ? "" : "s");
+  std::string text = "found " + counted(count(Severity::error), "problem");
   for (const Finding& finding : findings_) {
     if (is_error(finding)) text += "\n" + to_string(finding);
   }

@@ -53,4 +53,12 @@ std::string with_unit(double amount, std::string_view unit) {
   return fmt::format("{:.{}f} {}{}", amount, decimals, kPrefixes.at(prefix), unit);
 }
 
+std::string as_size(int64_t bytes) { return with_unit(static_cast<double>(bytes), "B"); }
+
+std::string counted(int64_t count, std::string_view one, std::string_view several) {
+  if (count == 1) return fmt::format("1 {}", one);
+  if (several.empty()) return fmt::format("{} {}s", with_commas(count), one);
+  return fmt::format("{} {}", with_commas(count), several);
+}
+
 }  // namespace lockstep

@@ -18,5 +18,9 @@ std::string with_commas(int64_t number);
 
 /// Three digits and a decimal unit, as in "1.07 TB" or "512 B".
 std::string with_unit(double amount, std::string_view unit);
+std::string as_size(int64_t bytes);
+
+/// "1 rank" or "1,024 ranks". `several` is the plural, if an s does not make it.
+std::string counted(int64_t count, std::string_view one, std::string_view several = {});
 
 }  // namespace lockstep

@@ -5,9 +5,9 @@
 #include <cctype>
 #include <cmath>
 
+#include "base/table.h"
 #include "base/text.h"
 #include "check/fit.h"
-#include "check/report.h"
 #include "recipe/resolved.h"
 
 namespace lockstep {

@@ -3,9 +3,9 @@
 #include <fmt/format.h>
 
 #include "base/error.h"
-#include "check/census.h"
+#include "base/table.h"
+#include "base/text.h"
 #include "check/rehearsal_recipe.h"
-#include "check/report.h"
 
 namespace lockstep {
 namespace {

@@ -87,14 +87,6 @@ std::string describe_verdict(const Forecast& forecast, int ranks) {
 
 }  // namespace
 
-std::string as_size(int64_t bytes) { return with_unit(static_cast<double>(bytes), "B"); }
-
-std::string counted(int64_t count, std::string_view one, std::string_view several) {
-  if (count == 1) return fmt::format("1 {}", one);
-  if (several.empty()) return fmt::format("{} {}s", with_commas(count), one);
-  return fmt::format("{} {}", with_commas(count), several);
-}
-
 double flops_of_step(const RunOutlook& outlook) {
   double flops = 0;
   for (const StageForecast& stage : outlook.forecast.stages) flops += stage.flops;
@@ -181,24 +173,8 @@ Table memory_table(const Forecast& forecast) {
   return table;
 }
 
-std::vector<Finding> in_reading_order(const Findings& findings) {
-  std::vector<Finding> sorted = findings.all();
-  std::ranges::stable_sort(sorted, {}, [](const Finding& finding) {
-    return std::tie(finding.severity, finding.origin.place.file, finding.origin.place.line);
-  });
-  return sorted;
-}
-
 bool is_routine(const Finding& finding) {
   return finding.severity == Severity::note && finding.code == "no-effect";
-}
-
-std::string count_findings(const Findings& findings) {
-  std::vector<std::string> parts;
-  for (const Severity severity : {Severity::error, Severity::warning, Severity::note}) {
-    parts.push_back(counted(findings.count(severity), name_of(severity)));
-  }
-  return fmt::format("{}", fmt::join(parts, ", "));
 }
 
 std::string to_string(const CheckReport& report) {

@@ -59,20 +59,6 @@ Json outlook_json(const RunOutlook& outlook) {
 
 }  // namespace
 
-Json to_json(const Findings& findings) {
-  Json list = Json::array();
-  for (const Finding& finding : in_reading_order(findings)) {
-    const Place& place = finding.origin.place;
-    list.push_back({{"severity", name_of(finding.severity)},
-                    {"code", finding.code},
-                    {"key", finding.origin.key},
-                    {"file", place.file},
-                    {"line", place.line > 0 ? Json(place.line) : Json()},
-                    {"message", finding.message}});
-  }
-  return list;
-}
-
 Json to_json(const CheckReport& report) {
   const std::optional<ParameterCount>& count = report.parameters;
   Json json{{"ranks", report.ranks},

@@ -63,8 +63,8 @@ void check_unsharded(const Recipe& recipe, const Plan& plan, Findings& findings)
   if (most.elements < kLarge) return;
   findings.warning(
       "unsharded-parameters", recipe.origin("parallel.shard"),
-      fmt::format("each of a stage's {} ranks keeps {} parameters whole, such as {} ({}), and "
-                  "their optimizer state too; {}",
+      fmt::format("each of a stage's {} ranks keeps {} parameters whole, such as {} ({}), with "
+                  "any optimizer state; {}",
                   ranks, with_commas(most.elements), most.largest->name,
                   with_commas(most.largest->elements()),
                   plan.mesh.size(Axis::data) > 1
@@ -183,22 +183,21 @@ void check_memory(const Recipe& recipe, const Forecast& forecast, int64_t limit,
     worst = std::max(worst, stage.worst_peak_bytes.value_or(0));
     ++index;
   }
-  const auto size = [](int64_t bytes) { return with_unit(static_cast<double>(bytes), "B"); };
   if (!too_large.empty()) {
     const bool is_state = 2 * highest->state.total() > highest->bytes();
     findings.error(
         "out-of-memory", recipe.origin(is_state ? "parallel.shard" : "train.recompute"),
         fmt::format("a rank has {}, and {} would run out: it takes up to {}, in {}, of which {} is "
                     "weights, gradients and optimizer state; {}, or let `lockstep fit` search",
-                    size(limit), describe_stages(too_large), size(highest->bytes()),
-                    highest->action, size(highest->state.total()),
+                    as_size(limit), describe_stages(too_large), as_size(highest->bytes()),
+                    highest->action, as_size(highest->state.total()),
                     is_state ? "shard over more ranks" : "recompute more layers"));
   } else if (!at_risk.empty()) {
     findings.note("uneven-routing", recipe.origin("parallel.expert"),
                   fmt::format("the run fits in {} while routing is balanced, but {} would take up "
                               "to {} if all tokens chose one rank's experts; leave some room, and "
                               "keep the experts balanced",
-                              size(limit), describe_stages(at_risk), size(worst)));
+                              as_size(limit), describe_stages(at_risk), as_size(worst)));
   }
 }
 

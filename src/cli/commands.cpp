@@ -1,5 +1,7 @@
 #include "cli/commands.h"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 
 namespace lockstep {
@@ -10,6 +12,10 @@ void add_recipe_flags(CLI::App& command, RecipeFlags& flags) {
       ->required();
   command.add_option("OVERRIDES", flags.overrides, "key=value, where the value is YAML");
   command.add_option("--ranks", flags.ranks, "How many ranks")->check(CLI::Range(1, kMostRanks));
+}
+
+void print_json(const Json& result) {
+  fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 }  // namespace lockstep

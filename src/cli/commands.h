@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "recipe/node.h"
+
 namespace CLI {  // NOLINT(readability-identifier-naming): the library's name
 class App;
 }
@@ -24,6 +26,9 @@ struct RecipeFlags {
 };
 
 void add_recipe_flags(CLI::App& command, RecipeFlags& flags);
+
+/// One line on standard output. Bytes that are not UTF-8 are replaced.
+void print_json(const Json& result);
 
 void add_train_command(CLI::App& app, Invocation& invocation);
 void add_eval_command(CLI::App& app, Invocation& invocation);

@@ -11,6 +11,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "cli/commands.h"
 #include "cli/progress_bar.h"
 #include "convert/conversion.h"
 
@@ -81,7 +82,7 @@ void convert(const ConvertFlags& flags) {
     if (finding.severity == Severity::warning) fmt::print(stderr, "{}\n", to_string(finding));
   }
   if (flags.json) {
-    fmt::print("{}\n", to_json(report).dump(-1, ' ', false, Json::error_handler_t::replace));
+    print_json(to_json(report));
   } else {
     fmt::print("{}", to_text(report));
   }

@@ -29,7 +29,7 @@ void print_result(const EvalReport& report, const std::string& weights, const Ev
   Json result = to_json(report);
   result.erase("step");
   result["weights"] = weights;
-  fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
+  print_json(result);
 }
 
 int eval(const EvalFlags& flags, const Invocation& invocation) {

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "cli/commands.h"
 #include "convert/difference.h"
 #include "convert/inspection.h"
 #include "convert/tp_plan/audit.h"
@@ -74,7 +75,7 @@ InspectOutput inspect_output(const InspectFlags& flags) {
 int inspect(const InspectFlags& flags) {
   const InspectOutput output = inspect_output(flags);
   if (flags.json) {
-    fmt::print("{}\n", output.json.dump(-1, ' ', false, Json::error_handler_t::replace));
+    print_json(output.json);
   } else {
     fmt::print("{}", output.text);
   }

@@ -55,8 +55,4 @@ int64_t parse_memory(const std::string& text) {
   throw InputError("--memory: '{}' is not a size; give one such as 80GB, 94GiB or 512MB", text);
 }
 
-void print_json(const Json& result) {
-  fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
-
 }  // namespace lockstep

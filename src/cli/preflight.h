@@ -22,6 +22,4 @@ SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings);
 /// "80GB", "94 GiB" or "512M", in bytes. Throws InputError.
 int64_t parse_memory(const std::string& text);
 
-void print_json(const Json& result);
-
 }  // namespace lockstep

@@ -72,8 +72,11 @@ void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint&
   const bool is_finished =
       schedule_batches(recipe.train, task.rows(Purpose::training), done).steps == done.step;
   const std::vector<std::string> harmless = harmless_keys(recipe);
+  // A key that did not exist when the checkpoint was written had its default.
+  Json trained_with = to_json(Recipe{});
+  trained_with.update(checkpoint.recipe(), /*merge_objects=*/true);
   std::vector<Change> changes;
-  list_changes(checkpoint.recipe(), record_of_run(recipe, task), "", changes);
+  list_changes(trained_with, record_of_run(recipe, task), "", changes);
   for (const auto& [key, before, now] : changes) {
     const auto matches = [&](const std::string& pattern) { return matches_glob(pattern, key); };
     if (std::ranges::any_of(harmless, matches)) continue;

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "comm/threads.h"
+#include "engine/resume.h"
 #include "recipe/resolved.h"
 #include "support/reports.h"
 #include "support/tiny_runs.h"
@@ -104,6 +105,27 @@ TEST_F(Training, StageListsMustHoldEachLayerOnceAndInOrder) {
   EXPECT_THAT(findings_for("[0-1, 2-4]"), ElementsAre(HasSubstr("layer 4: not in the model")));
   EXPECT_THAT(findings_for("[2-3, 0-1]"), ElementsAre(HasSubstr("[stage-order]")));
   EXPECT_THAT(findings_for("[0-3]"), ElementsAre(HasSubstr("[stage-count]")));
+}
+
+TEST_F(Training, AKeyThatIsNewerThanTheCheckpointHadItsDefault) {
+  const TinyRun run = prepare("llama", {}, 1);
+  Json record = record_of_run(run.recipe, *run.task);
+  record.erase("lora");
+  record["train"].erase("clip_norm");
+  run_on_threads(1, [&](World& world) {
+    const Trainer trainer(*run.task, run.recipe, world);
+    CheckpointWriter(scratch / "saved", {},
+                     {run.task->plan(), trainer.groups(), run.task->model_files(), record})
+        .save(trainer.progress(), trainer.state());
+  });
+  const Checkpoint checkpoint(*newest_checkpoint_path(scratch / "saved"));
+  Findings findings;
+  check_resumed_run(run.recipe, *run.task, checkpoint, findings);
+  EXPECT_EQ(findings.all().size(), 0);
+  Recipe changed = run.recipe;
+  changed.train.clip_norm = 2;
+  check_resumed_run(changed, *run.task, checkpoint, findings);
+  EXPECT_EQ(findings.all().size(), 1);
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 #include "check/page/markup.h"
-#include "check/report.h"
 #include "plan/degrees.h"
 
 namespace lockstep {

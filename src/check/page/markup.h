@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "check/table.h"
+#include "base/table.h"
 
 namespace lockstep {
 

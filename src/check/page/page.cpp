@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "check/page/charts.h"
 #include "check/page/markup.h"
 #include "check/report.h"

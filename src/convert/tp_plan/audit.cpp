@@ -6,9 +6,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/table.h"
 #include "base/text.h"
 #include "convert/tp_plan/checks.h"
-#include "convert/tp_plan/text_table.h"
+#include "recipe/finding_report.h"
 
 namespace lockstep::tp {
 namespace {
@@ -51,19 +52,19 @@ std::string describe_kind(const Kind& kind) {
 bool is_worth_listing(const Rule& rule) { return !rule.is_implied || rule.tensors > 0; }
 
 std::string rules_table(const Coverage& coverage) {
-  std::vector<TextRow> rows{{"rule", "style", "matches"}};
+  std::vector<Table::Row> rows{{"rule", "style", "matches"}};
   for (size_t index = 0; index < coverage.rules.size(); ++index) {
     const Rule& rule = coverage.rules[index];
     if (!is_worth_listing(rule)) continue;
-    TextRow row{rule.written.pattern + (rule.is_implied ? " (implied)" : ""), rule.written.style,
-                "nothing"};
+    Table::Row row{rule.written.pattern + (rule.is_implied ? " (implied)" : ""), rule.written.style,
+                   "nothing"};
     if (rule.tensors == 0) rows.push_back(row);
     for (const Kind* kind : kinds_under(coverage, index)) {
       row.back() = describe_kind(*kind);
       rows.push_back(std::exchange(row, {"", "", ""}));
     }
   }
-  return text_table(rows);
+  return to_string(Table{std::vector(3, Table::Align::left), rows});
 }
 
 std::string whole_table(const Coverage& coverage) {
@@ -133,23 +134,11 @@ std::string to_text(const Audit& audit) {
                         fmt::join(audit.working_degrees, ", "));
   }
   for (const Finding& finding : audit.findings.all()) text += to_string(finding) + "\n";
-  const auto counted = [&](Severity severity) {
-    const int64_t count = audit.findings.count(severity);
-    return fmt::format("{} {}{}", count, name_of(severity), count == 1 ? "" : "s");
-  };
-  return fmt::format("{}The plan {}: {}, {}\n", text, audit.passed() ? "passes" : "fails",
-                     counted(Severity::error), counted(Severity::warning));
+  return fmt::format("{}The plan {}: {}\n", text, audit.passed() ? "passes" : "fails",
+                     count_findings(audit.findings));
 }
 
 Json to_json(const Audit& audit) {
-  Json findings = Json::array();
-  for (const Finding& finding : audit.findings.all()) {
-    findings.push_back({{"severity", name_of(finding.severity)},
-                        {"code", finding.code},
-                        {"key", finding.origin.key},
-                        {"line", line_or_null(finding.origin.place)},
-                        {"message", finding.message}});
-  }
   const std::vector<const Kind*> whole = whole_kinds(audit.coverage);
   return {{"passed", audit.passed()},
           {"degree", audit.degree ? Json(*audit.degree) : Json()},
@@ -159,7 +148,7 @@ Json to_json(const Audit& audit) {
           {"whole_share", share_of(audit.coverage, elements_in(whole))},
           {"rules", rules_json(audit.coverage)},
           {"whole", kinds_json(whole)},
-          {"findings", std::move(findings)}};
+          {"findings", to_json(audit.findings)}};
 }
 
 }  // namespace lockstep::tp

@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/table.h"
 #include "base/text.h"
-#include "convert/tp_plan/text_table.h"
 #include "models/families/read_model.h"
 #include "models/language_model.h"
 #include "plan/tp_notation.h"
@@ -76,24 +76,25 @@ OwnPlacement own_placement(const Node& config) {
 }
 
 std::string to_text(const OwnPlacement& placement) {
-  std::vector<TextRow> kinds;
-  std::map<TextRow, int64_t> counts;
+  std::vector<Table::Row> kinds;
+  std::map<Table::Row, int64_t> counts;
   for (const TensorPlacement& tensor : placement.tensors) {
     const ParamKind kind = placement.model.params[tensor.param].kind;
     std::string where = tensor.split;
     if (!tensor.axis.empty()) where += fmt::format(", over {}", tensor.axis);
     if (kind != ParamKind::trained) where += fmt::format(" ({})", kind_in_words(kind));
-    const TextRow row{tp::generic_name(tensor.name), fmt::format("{}", tensor.shape),
-                      std::string(tensor.style), where};
+    const Table::Row row{tp::generic_name(tensor.name), fmt::format("{}", tensor.shape),
+                         std::string(tensor.style), where};
     if (counts[row]++ == 0) kinds.push_back(row);
   }
-  std::vector<TextRow> rows{{"tensor", "count", "shape", "style", "placement"}};
-  for (const TextRow& kind : kinds) {
+  std::vector<Table::Row> rows{{"tensor", "count", "shape", "style", "placement"}};
+  for (const Table::Row& kind : kinds) {
     rows.push_back({kind[0], with_commas(counts[kind]), kind[1], kind[2], kind[3]});
   }
   return fmt::format("Placement of {}: {} parameters in {} tensors\n\n{}", family_name(placement),
                      with_commas(placed_parameters(placement.model)),
-                     with_commas(std::ssize(placement.tensors)), text_table(rows));
+                     with_commas(std::ssize(placement.tensors)),
+                     to_string(Table{std::vector(5, Table::Align::left), rows}));
 }
 
 Json to_json(const OwnPlacement& placement) {

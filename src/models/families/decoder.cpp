@@ -26,7 +26,7 @@ std::optional<int64_t> read_padding_token(ConfigReader& config, int64_t vocabula
 
 ModelConfig read_decoder(ConfigReader& config, const DecoderDefaults& defaults) {
   config.pass_over({"_name_or_path", "architectures", "auto_map", "bos_token_id", "eos_token_id",
-                    "pretraining_tp", "transformers_version", "use_cache"});
+                    "is_llama_config", "pretraining_tp", "transformers_version", "use_cache"});
   config.choice("hidden_act", {"silu", defaults.silu_alias});
   ModelConfig model{.vocabulary = config.size("vocab_size"),
                     .width = config.size("hidden_size"),

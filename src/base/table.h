@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,8 +10,10 @@ namespace lockstep {
 struct Table {
   enum class Align : uint8_t { left, right };
 
+  using Row = std::vector<std::string>;
+
   std::vector<Align> columns;
-  std::vector<std::vector<std::string>> rows;
+  std::vector<Row> rows;
 };
 
 /// In columns, two spaces apart.

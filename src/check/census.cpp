@@ -27,7 +27,11 @@ StageCensus census_of_stage(const Plan& plan, int stage) {
     std::vector<int64_t> layers;
     for (const UnitId id : plan.units_of(stage, chunk)) {
       const std::optional<int64_t>& layer = plan.model.units[id].layer;
-      if (layer && *layer < plan.model.layers) layers.push_back(*layer);
+      if (layer && *layer < plan.model.layers) {
+        layers.push_back(*layer);
+      } else if (100 * count_unit(plan.model, plan.model.units[id]).total > count.total) {
+        census.other_units.push_back(plan.model.units[id].name);
+      }
       if (plan.placements[id].is_recomputed) ++census.recomputed_layers;
     }
     if (!layers.empty()) census.layers.push_back({layers.front(), layers.back()});

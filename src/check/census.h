@@ -19,6 +19,7 @@ struct StageCensus {
   int64_t parameters = 0;  ///< A parameter that several stages use counts on each.
   LayerRanges layers;      ///< One range for each chunk.
   int64_t recomputed_layers = 0;
+  std::vector<std::string> other_units;  ///< The sizeable ones that are no layers: "head".
 };
 
 /// Who has which parameters. A tied one counts once.

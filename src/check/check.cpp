@@ -15,7 +15,13 @@ namespace {
 std::unique_ptr<Task> plan_apart(const Recipe& recipe, CheckReport& report) {
   Findings of_plan;
   std::unique_ptr<Task> task = plan_task(recipe, report.ranks, of_plan);
-  for (const Finding& finding : of_plan.all()) report.findings.add(finding);
+  // A default that stands in for an unreadable size or degree need not divide.
+  const bool has_stand_ins = std::ranges::any_of(report.findings.all(), [](const Finding& finding) {
+    return finding.code == "wrong-type" || finding.code == "out-of-range";
+  });
+  for (const Finding& finding : of_plan.all()) {
+    if (!has_stand_ins || finding.code != "layout-indivisible") report.findings.add(finding);
+  }
   if (task) report.parameters = take_census(task->plan(), recipe.optimizer).all;
   return of_plan.has_errors() ? nullptr : std::move(task);
 }
@@ -27,7 +33,8 @@ CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t>
   CheckReport report{recipe, ranks, memory, std::move(findings)};
   const bool is_misread = report.findings.has_errors();
   check_output(recipe, report.findings);
-  const Recipe local = without_absent_weights(recipe, report.findings);
+  const Recipe local =
+      without_absent_evaluation(without_absent_weights(recipe, report.findings), report.findings);
   const std::unique_ptr<Task> task = plan_apart(local, report);
   if (!task) return report;
 
@@ -36,6 +43,7 @@ CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t>
   } else if (!local.train.epochs) {
     check_against_steps(local, *task, local.train.steps, report.findings);
   }
+  if (!is_misread) look_at_checkpoint(*task, recipe, report.findings);
   RunOutlook& outlook = report.outlook.emplace(check_task(*task, local, report.findings));
   add_worst_case(outlook.forecast, *task, local, programs_of(task->plan(), local));
   if (memory) check_memory(local, outlook.forecast, *memory, report.findings);
@@ -58,8 +66,10 @@ RunOutlook check_task(const Task& task, const Recipe& recipe, Findings& findings
 
 int least_ranks(const Recipe& recipe) {
   const ParallelSettings& parallel = recipe.parallel;
-  const int64_t dense = parallel.tensor * parallel.context * std::max<int64_t>(1, parallel.shard);
-  return static_cast<int>(parallel.pipeline * std::lcm(dense, parallel.expert));
+  const auto capped = [](int64_t ranks) { return std::clamp<int64_t>(ranks, 1, kMostRanks); };
+  const int64_t dense = capped(parallel.tensor * parallel.context) * capped(parallel.shard);
+  const int64_t stage = capped(std::lcm(capped(dense), parallel.expert));
+  return static_cast<int>(capped(parallel.pipeline * stage));
 }
 
 }  // namespace lockstep

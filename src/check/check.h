@@ -10,6 +10,8 @@
 
 namespace lockstep {
 
+constexpr int kMostRanks = 1 << 20;
+
 /// What is known of a run whose layout is possible.
 struct RunOutlook {
   Mesh mesh;

@@ -38,7 +38,7 @@ struct FitReport {
 /// those have errors.
 FitReport fit(const Recipe& recipe, const FitRequest& request);
 
-std::string explain_no_fit(const FitReport& report);
+std::string explain_no_fit(const FitReport& report, const Recipe& recipe);
 std::string to_string(const FitReport& report);
 Json to_json(const FitReport& report);
 

@@ -23,6 +23,16 @@ std::string for_a_shell(const std::string& argument) {
 
 std::string recompute_of(const Fit& fit) { return to_json(fit.recipe)["train"]["recompute"]; }
 
+std::vector<std::string_view> ways_to_save_memory(const Recipe& recipe) {
+  std::vector<std::string_view> ways{"more ranks"};
+  if (recipe.precision == Precision::fp32) ways.emplace_back("precision=bf16");
+  if (recipe.parallel.accumulation == Accumulation::whole) {
+    ways.emplace_back("parallel.accumulation=sharded");
+  }
+  ways.emplace_back(recipe.train.micro_batch > 1 ? "a smaller train.micro_batch" : "shorter rows");
+  return ways;
+}
+
 Table fit_table(const FitReport& report) {
   Table table{.rows = {{"", "Data", "Shard", "Tensor", "Pipeline", "Chunks", "Context", "Expert",
                         "Recompute", "Peak", "Step", "Tokens/s"}}};
@@ -46,7 +56,7 @@ Table fit_table(const FitReport& report) {
 
 }  // namespace
 
-std::string explain_no_fit(const FitReport& report) {
+std::string explain_no_fit(const FitReport& report, const Recipe& recipe) {
   const FitRequest& request = report.request;
   if (!report.least_bytes) {
     return fmt::format(
@@ -55,17 +65,18 @@ std::string explain_no_fit(const FitReport& report) {
         counted(request.ranks, "rank"));
   }
   return fmt::format(
-      "none of the {} on {} fits in {}: each needs more than {}, even with full recompute. Use "
-      "more ranks, precision=bf16, parallel.accumulation=sharded, or fewer tokens a micro-batch",
+      "none of the {} on {} fits in {}: each needs more than {}, even with full recompute; use {}",
       counted(report.layouts_tried, "layout"), counted(request.ranks, "rank"),
-      as_size(request.memory), as_size(std::max(*report.least_bytes, request.memory)));
+      as_size(request.memory), as_size(std::max(*report.least_bytes, request.memory)),
+      fmt::join(ways_to_save_memory(recipe), ", or "));
 }
 
 std::string to_string(const FitReport& report) {
   const FitRequest& request = report.request;
   std::string text =
-      fmt::format("The fastest that fit {} of {}, among {}\n\n{}\n", counted(request.ranks, "rank"),
-                  as_size(request.memory), counted(report.layouts_tried, "layout"),
+      fmt::format("The fastest that fit {} of {}, among {}, at {} tokens a step\n\n{}\n",
+                  counted(request.ranks, "rank"), as_size(request.memory),
+                  counted(report.layouts_tried, "layout"), with_commas(report.tokens_per_step),
                   to_string(fit_table(report)));
   for (int place = 1; const Fit& fit : report.fits) {
     std::vector<std::string> words;

@@ -7,25 +7,19 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "engine/output.h"
+#include "engine/resume.h"
 #include "formats/hub.h"
 #include "formats/indexed_tokens.h"
 #include "plan/batches.h"
 #include "weights/folder.h"
 #include "weights/model_source.h"
+#include "weights/step_folders.h"
 
 namespace lockstep {
 namespace {
 
 constexpr const char* kNotChecked = "not-checked";
-
-bool has_weights(const Recipe& recipe) {
-  try {
-    return locate_model(recipe).kind != ModelSource::Kind::fresh;
-  } catch (const InputError&) {
-    if (!exists(Path(*recipe.model.from) / kConfigFile)) throw;
-    return false;
-  }
-}
 
 /// Why the source is not to be opened now, if it is not.
 std::optional<std::string> reason_to_pass_over(const DataSource& source) {
@@ -44,19 +38,17 @@ std::optional<std::string> reason_to_pass_over(const DataSource& source) {
       with_unit(static_cast<double>(bytes), "B"), source.path);
 }
 
-bool is_data_at_hand(const Recipe& recipe, Findings& findings) {
+void pass_over_data(const Origin& origin, const std::string& reason, Findings& findings) {
+  findings.note(kNotChecked, origin,
+                "the data was not read, so its size and tokens are unchecked: " + reason);
+}
+
+bool are_at_hand(const std::vector<DataSource>& sources, const Origin& origin, Findings& findings) {
   bool is_at_hand = true;
-  const auto pass_over = [&](std::string_view key, const std::string& reason) {
-    findings.note(kNotChecked, recipe.origin(key),
-                  "the data was not read, so its size and tokens are unchecked: " + reason);
-    is_at_hand = false;
-  };
-  if (recipe.data.train.empty()) pass_over("data.train", "none is named, which `train` needs");
-  for (const DataSource& source : recipe.data.train) {
-    if (const auto reason = reason_to_pass_over(source)) pass_over("data.train", *reason);
-  }
-  for (const DataSource& source : recipe.data.eval.sources) {
-    if (const auto reason = reason_to_pass_over(source)) pass_over("data.eval", *reason);
+  for (const DataSource& source : sources) {
+    const std::optional<std::string> reason = reason_to_pass_over(source);
+    if (reason) pass_over_data(origin, *reason, findings);
+    is_at_hand &= !reason;
   }
   return is_at_hand;
 }
@@ -78,9 +70,10 @@ Recipe without_absent_weights(Recipe recipe, Findings& findings) {
   const std::string from = *recipe.model.from;
   std::string reason;
   if (exists(Path(from))) {
-    if (!is_directory(Path(from)) || has_weights(recipe)) return recipe;
-    recipe.model.from = Path(from) / kConfigFile;
-    reason = fmt::format("{} has only the model's config", from);
+    const Path config = Path(from) / kConfigFile;
+    if (!is_directory(Path(from)) || find_weights(from) || !exists(config)) return recipe;
+    recipe.model.from = config;
+    reason = fmt::format("{} has a config, and no weights that Lockstep reads", from);
   } else if (recipe.model.config.has("model_type")) {
     recipe.model.from.reset();
     reason = fmt::format("{} is not on this machine, so the recipe's own config is used", from);
@@ -93,19 +86,51 @@ Recipe without_absent_weights(Recipe recipe, Findings& findings) {
   return recipe;
 }
 
+Recipe without_absent_evaluation(Recipe recipe, Findings& findings) {
+  if (are_at_hand(recipe.data.eval.sources, recipe.origin("data.eval"), findings)) return recipe;
+  recipe.data.eval = {};
+  recipe.eval = {};
+  return recipe;
+}
+
 bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings) {
   try {
     task.open_weights();
   } catch (const InputError& error) {
     findings.error("model-weights", recipe.origin("model.from"), error.what());
   }
-  if (!is_data_at_hand(recipe, findings)) return false;
+  const Origin origin = recipe.origin("data.train");
+  if (recipe.data.train.empty()) {
+    pass_over_data(origin, "none is named, which `train` needs", findings);
+    return false;
+  }
+  if (!are_at_hand(recipe.data.train, origin, findings)) return false;
   try {
     task.open_data(findings);
     return true;
+  } catch (const DataError& error) {
+    findings.error("bad-data", error.origin, error.cause);
   } catch (const InputError& error) {
-    findings.error("bad-data", recipe.origin("data.train"), error.what());
-    return false;
+    findings.error("bad-data", origin, error.what());
+  }
+  return false;
+}
+
+void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findings) {
+  std::optional<Path> path = newest_checkpoint_path(checkpoints_folder(recipe));
+  const std::optional<std::string>& elsewhere = recipe.checkpoint.resume_from;
+  if (!path && !elsewhere) return;
+  const Origin origin = recipe.origin(path ? "output" : "checkpoint.resume_from");
+  const auto pass_over = [&](const std::string& reason) {
+    findings.note(kNotChecked, origin, "the run resumes, and that is unchecked: " + reason);
+  };
+  if (!path) path = find_checkpoint(*elsewhere);
+  if (!path) return pass_over(fmt::format("{} has no checkpoint on this machine", *elsewhere));
+  if (task.rows(Purpose::training) == 0) return pass_over("it takes the data");
+  try {
+    check_resumed_run(recipe, task, Checkpoint(*path), findings);
+  } catch (const InputError& error) {
+    findings.warning("damaged-checkpoint", origin, error.what());
   }
 }
 

@@ -1,11 +1,13 @@
 #include "check/rehearsal.h"
 
+#include <ATen/ATen.h>
 #include <fmt/format.h>
 
 #include "base/error.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "check/rehearsal_recipe.h"
+#include "optim/muon_plan.h"
 
 namespace lockstep {
 namespace {
@@ -21,6 +23,19 @@ void scale_muon_caps(MuonSettings& muon, const Plan& large, const Plan& small,
   const double ratio = per_rank(small) / per_rank(large);
   for (double* cap : {&muon.gather_gb, &muon.newton_schulz_gb, &muon.update_gb}) *cap *= ratio;
   replacements.add({"Muon's memory caps", "as set", fmt::format("{:.2g} of that", ratio)});
+}
+
+/// Muon would turn these matrices' rounding errors into whole steps, which no two runs share.
+std::vector<std::string> matrices_without_signal(const Capture& run, const Declarations& model,
+                                                 const OptimizerSettings& optimizer) {
+  constexpr double kNoise = 1e-6;  // Of the global norm.
+  std::vector<std::string> names;
+  for (size_t id = 0; optimizer.type == OptimizerKind::muon && id < model.params.size(); ++id) {
+    if (!is_for_muon(model.params[id], optimizer.muon)) continue;
+    const auto norm = run.first_gradients[id].norm().item<double>();
+    if (norm < kNoise * run.steps.front().grad_norm) names.push_back(model.params[id].name);
+  }
+  return names;
 }
 
 Json difference_json(const Difference& difference) {
@@ -55,7 +70,7 @@ std::string describe_outcome(const RehearsalReport& report) {
 
 Rehearsal::Rehearsal(const Task& task, const Recipe& recipe, Scale scale) {
   const Layout& true_layout = task.plan().mesh.layout();
-  layout_ = scale == Scale::full ? true_layout : smallest_like(true_layout);
+  layout_ = scale == Scale::full ? true_layout : smallest_like(true_layout, task.plan().model);
   replacements_.add(
       {"ranks", std::to_string(ranks_of(true_layout)), std::to_string(ranks_of(layout_))});
   recipe_ = rehearsal_recipe(recipe, true_layout, layout_, scale, replacements_);
@@ -65,8 +80,7 @@ Rehearsal::Rehearsal(const Task& task, const Recipe& recipe, Scale scale) {
   if (recipe_.optimizer.type == OptimizerKind::muon) {
     scale_muon_caps(recipe_.optimizer.muon, task.plan(), task_->plan(), replacements_);
   }
-  reference_recipe_ = on_one_rank(recipe_, layout_);
-  reference_task_ = make_task(reference_recipe_, 1, findings);
+  reference_task_ = make_task(on_one_rank(recipe_, layout_), 1, findings);
   if (findings.has_errors()) {
     throw Error("this recipe cannot be shrunk{}; in its miniature Lockstep {}",
                 scale == Scale::small ? " this far, so try --full" : "",
@@ -81,13 +95,27 @@ RehearsalReport Rehearsal::run(const std::function<void(std::string_view)>& say,
                          .resumed_after = recipe_.train.steps / 2,
                          .replacements = replacements_};
   say("training on one rank");
-  const Capture reference = capture_run({{*reference_task_, reference_recipe_}});
+  Recipe recipe = recipe_;
+  const auto train_one_rank = [&] {
+    const Recipe single = on_one_rank(recipe, layout_);
+    return capture_run({{*reference_task_, single}});
+  };
+  Capture reference = train_one_rank();
+  const std::vector<std::string> idle =
+      matrices_without_signal(reference, task_->plan().model, recipe.optimizer);
+  if (!idle.empty()) {
+    std::ranges::copy(idle, std::back_inserter(recipe.optimizer.muon.adamw));
+    report.replacements.add({fmt::format("{} with no gradient, as {}",
+                                         counted(std::ssize(idle), "matrix", "matrices"), idle[0]),
+                             "Muon", "AdamW"});
+    reference = train_one_rank();
+  }
   say(fmt::format("training on {}", counted(ranks_of(layout_), "thread rank")));
   try {
-    const Capture candidate = capture_run({{*task_, recipe_, report.resumed_after, intercept},
-                                           {*task_, recipe_, std::nullopt, intercept}},
+    const Capture candidate = capture_run({{*task_, recipe, report.resumed_after, intercept},
+                                           {*task_, recipe, std::nullopt, intercept}},
                                           &reference);
-    report.comparison = compare_runs(reference, candidate, task_->plan().model, recipe_.optimizer);
+    report.comparison = compare_runs(reference, candidate, task_->plan().model, recipe.optimizer);
     report.settled_ties = std::ssize(candidate.settled_ties);
   } catch (const Error& error) {
     report.breakdown = error.what();

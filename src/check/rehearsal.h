@@ -37,7 +37,6 @@ class Rehearsal {
   Layout layout_;
   Replacements replacements_;
   Recipe recipe_;
-  Recipe reference_recipe_;
   std::unique_ptr<Task> task_;
   std::unique_ptr<Task> reference_task_;
 };

@@ -34,6 +34,23 @@ int least_factor(int degree) {
   return degree;
 }
 
+bool shares_among_some(const Declarations& model, int tensor) {
+  const auto is_shared = [&](const Segment& segment) {
+    return segment.deal == Deal::repeated && segment.granules > 1 && segment.granules < tensor;
+  };
+  return std::ranges::any_of(model.params, [&](const ParamSpec& spec) {
+    return std::ranges::any_of(spec.split.segments, is_shared);
+  });
+}
+
+/// Each iteration magnifies the rounding errors in a gradient of low rank several times.
+void shorten_newton_schulz(MuonSettings& muon, Replacements& replacements) {
+  const int64_t most = muon.schedule.size() == 1 ? 5 : 3;
+  for (NewtonSchulzPhase& phase : muon.schedule) {
+    replacements.set("Newton-Schulz steps of a phase", phase.steps, std::min(phase.steps, most));
+  }
+}
+
 void set_degrees(ParallelSettings& parallel, const Layout& true_layout, const Layout& layout,
                  Replacements& replacements) {
   replacements.set("parallel.tensor", parallel.tensor, layout.tensor);
@@ -81,21 +98,25 @@ void make_comparable(Recipe& recipe, Replacements& replacements) {
   replacements.add({"schedule", warms_up ? type + " with warm-up" : type, "constant"});
   recipe.schedule = {};
   recipe.eval = {};
+  if (recipe.optimizer.type == OptimizerKind::muon) {
+    shorten_newton_schulz(recipe.optimizer.muon, replacements);
+  }
 }
 
 }  // namespace
 
-Layout smallest_like(const Layout& layout) {
+Layout smallest_like(const Layout& layout, const Declarations& model) {
+  const int least_tensor =
+      shares_among_some(model, layout.tensor) ? layout.tensor : least_factor(layout.tensor);
   const Mesh large(layout);
   Layout best = layout;
-  Layout small{.tensor = least_factor(layout.tensor),
-               .pipeline = std::min(layout.pipeline, 2),
+  Layout small{.pipeline = std::min(layout.pipeline, 2),
                .context = least_factor(layout.context),
                .expert = least_factor(layout.expert)};
   for (const int shard : smaller_degrees(layout.shard)) {
     for (const int replicas : smaller_degrees(layout.data / layout.shard)) {
       // Where there are no data ranks, experts can be sharded only over more tensor ranks.
-      for (const int tensor : {least_factor(layout.tensor), layout.tensor}) {
+      for (const int tensor : {least_tensor, layout.tensor}) {
         small.shard = shard;
         small.data = shard * replicas;
         small.tensor = tensor;

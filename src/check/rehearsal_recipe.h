@@ -1,13 +1,15 @@
 #pragma once
 
 #include "engine/replacements.h"
+#include "plan/declarations.h"
 #include "plan/mesh.h"
 #include "recipe/recipe.h"
 
 namespace lockstep {
 
-/// The layout on the fewest ranks in which every axis above 1 stays above 1.
-Layout smallest_like(const Layout& layout);
+/// The layout on the fewest ranks in which every axis above 1 stays above 1. The tensor degree
+/// stays as it is where some of its ranks share a part of the model, such as a key/value head.
+Layout smallest_like(const Layout& layout, const Declarations& model);
 
 /// The recipe for a few short steps under `layout`, with the settings under which two runs can be
 /// compared. The model and the length of rows are left to the task.

@@ -118,6 +118,31 @@ bool can_improve(const Loads& loads, const Census& census) {
          gap > 1.5 * loads.amounts[heaviest] / static_cast<double>(layers);
 }
 
+/// "7 layers plus mtp and head"
+std::string describe_content(const StageCensus& stage) {
+  const std::string layers = counted(layer_count(stage), "layer");
+  if (stage.other_units.empty()) return layers;
+  return fmt::format("{} plus {}", layers, fmt::join(stage.other_units, " and "));
+}
+
+/// The setting to change first for a lower peak, and how.
+std::pair<std::string_view, std::string_view> remedy_for(const Peak& peak, const Recipe& recipe) {
+  const TrainSettings& train = recipe.train;
+  if (2 * peak.state.total() > peak.bytes()) {
+    return {"parallel.shard",
+            recipe.parallel.shard < 0 ? "use more ranks" : "shard over more ranks"};
+  }
+  if (peak.open_gradients > peak.activations &&
+      recipe.parallel.accumulation == Accumulation::whole) {
+    return {"parallel.accumulation", "reduce the gradients after every micro-batch"};
+  }
+  if (train.recompute != Recompute::full || train.recompute_layers) {
+    return {"train.recompute", "recompute more layers"};
+  }
+  if (train.micro_batch > 1) return {"train.micro_batch", "take fewer rows at once"};
+  return {"data.seq_length", "spread each row over more tensor or context ranks"};
+}
+
 std::string describe_stages(const std::vector<size_t>& stages) {
   return fmt::format("stage{} {}", stages.size() > 1 ? "s" : "", fmt::join(stages, ", "));
 }
@@ -162,11 +187,11 @@ void check_balance(const Recipe& recipe, const Census& census, const Forecast& f
   findings.add(
       {work.over_mean(heavy) > kCostly ? Severity::warning : Severity::note, "unbalanced-stages",
        first_set(recipe, {"parallel.stages", "parallel.pipeline"}),
-       fmt::format("stage {} has {} layers and stage {} has {}, which is {} in parameters and {} "
-                   "in arithmetic, so the others wait for it; move a layer, or take "
+       fmt::format("stage {} has {}, against {} on stage {}. That is {} in parameters and {} in "
+                   "arithmetic, so the others wait for it; move layers off it, or take "
                    "parallel.stages from `lockstep fit`",
-                   heavy, layer_count(census.stages[heavy]), light,
-                   layer_count(census.stages[light]), parameters.excess(heavy, light),
+                   heavy, describe_content(census.stages[heavy]),
+                   describe_content(census.stages[light]), light, parameters.excess(heavy, light),
                    work.excess(heavy, light))});
 }
 
@@ -184,14 +209,13 @@ void check_memory(const Recipe& recipe, const Forecast& forecast, int64_t limit,
     ++index;
   }
   if (!too_large.empty()) {
-    const bool is_state = 2 * highest->state.total() > highest->bytes();
+    const auto [key, remedy] = remedy_for(*highest, recipe);
     findings.error(
-        "out-of-memory", recipe.origin(is_state ? "parallel.shard" : "train.recompute"),
+        "out-of-memory", recipe.origin(key),
         fmt::format("a rank has {}, and {} would run out: it takes up to {}, in {}, of which {} is "
                     "weights, gradients and optimizer state; {}, or let `lockstep fit` search",
                     as_size(limit), describe_stages(too_large), as_size(highest->bytes()),
-                    highest->action, as_size(highest->state.total()),
-                    is_state ? "shard over more ranks" : "recompute more layers"));
+                    highest->action, as_size(highest->state.total()), remedy));
   } else if (!at_risk.empty()) {
     findings.note("uneven-routing", recipe.origin("parallel.expert"),
                   fmt::format("the run fits in {} while routing is balanced, but {} would take up "

@@ -6,6 +6,7 @@
 
 #include <memory>
 
+#include "base/error.h"
 #include "check/report.h"
 #include "cli/commands.h"
 #include "cli/preflight.h"
@@ -20,7 +21,16 @@ struct CheckFlags : RecipeFlags {
   bool json = false;
 };
 
+/// A slip of the hand must not cost the recipe.
+void require_replaceable(const Path& page) {
+  if (!exists(page) || page.extension() == ".html" || page.extension() == ".htm") return;
+  if (is_regular_file(page) && file_size(page) == 0) return;
+  throw InputError("--html would replace {}, which is no page; name a file that ends in .html",
+                   page.string());
+}
+
 int check(const CheckFlags& flags) {
+  if (flags.html) require_replaceable(*flags.html);
   const std::optional<int64_t> memory =
       flags.memory ? std::optional(parse_memory(*flags.memory)) : std::nullopt;
   Findings findings;

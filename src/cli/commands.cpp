@@ -4,10 +4,11 @@
 
 #include <CLI/CLI.hpp>
 
+#include "check/check.h"
+
 namespace lockstep {
 
 void add_recipe_flags(CLI::App& command, RecipeFlags& flags) {
-  constexpr int kMostRanks = 1 << 20;
   command.add_option("RECIPE", flags.recipe, "A native or MindFormers recipe, or a config.json")
       ->required();
   command.add_option("OVERRIDES", flags.overrides, "key=value, where the value is YAML");

@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cmath>
+#include <cstdlib>
 #include <memory>
 
 #include "base/error.h"
@@ -27,16 +29,20 @@ void search(const FitFlags& flags) {
   const auto [written, ranks] = read_for_preflight(flags, findings);
   findings.throw_if_errors<InputError>();
   request.ranks = ranks;
+  fmt::print(stderr, "tracing layouts; a large model on many ranks can take a minute\n");
   const FitReport report = fit(without_absent_weights(written, findings), request);
   if (flags.json) print_json(to_json(report));
-  if (report.fits.empty()) throw Error("{}", explain_no_fit(report));
+  if (report.fits.empty()) throw Error("{}", explain_no_fit(report, written));
   if (!flags.json) fmt::print("{}", to_string(report));
 }
 
 void add_hardware_flags(CLI::App& command, Hardware& hardware) {
   const auto add = [&](const char* name, auto& value, const char* help) {
     command.add_option(name, value, help)
-        ->check(CLI::PositiveNumber)
+        ->check(CLI::Range(1e-3, 1e6))
+        ->check([](const std::string& text) {
+          return std::isnan(std::strtod(text.c_str(), nullptr)) ? "is not a number" : "";
+        })
         ->capture_default_str()
         ->group("Cost model");
   };

@@ -6,10 +6,10 @@
 #include <cctype>
 #include <charconv>
 #include <cmath>
-#include <numeric>
 
 #include "base/error.h"
 #include "check/check.h"
+#include "dialects/bare_config.h"
 #include "dialects/read.h"
 
 namespace lockstep {
@@ -35,11 +35,7 @@ std::optional<double> bytes_in_unit(std::string unit) {
 SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings) {
   Recipe recipe = read_recipe(flags.recipe, flags.overrides, findings);
   const int ranks = flags.ranks.value_or(least_ranks(recipe));
-  if (recipe.model.from == recipe.file && !recipe.is_set("train.global_batch")) {
-    TrainSettings& train = recipe.train;
-    train.global_batch = std::lcm(train.global_batch, ranks * train.micro_batch);
-  }
-  return {std::move(recipe), ranks};
+  return {with_batch_for(ranks, std::move(recipe)), ranks};
 }
 
 int64_t parse_memory(const std::string& text) {

@@ -15,8 +15,7 @@ struct SizedRecipe {
   int ranks = 1;
 };
 
-/// Without --ranks it takes the fewest that the layout allows. A bare config has no batch of its
-/// own, so its default grows to give every rank some rows.
+/// Without --ranks it takes the fewest that the layout allows.
 SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings);
 
 /// "80GB", "94 GiB" or "512M", in bytes. Throws InputError.

@@ -6,6 +6,7 @@
 #include "check/check.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
+#include "dialects/bare_config.h"
 #include "dialects/read.h"
 #include "engine/run.h"
 #include "tasks/registry.h"
@@ -24,7 +25,8 @@ void check_first(const Task& task, const Recipe& recipe, const Ranks& ranks) {
 int train(const RecipeFlags& flags, const Invocation& invocation) {
   const Ranks ranks(flags.ranks);
   Findings findings;
-  const Recipe recipe = read_recipe(flags.recipe, flags.overrides, findings);
+  const Recipe recipe =
+      with_batch_for(ranks.count(), read_recipe(flags.recipe, flags.overrides, findings));
   // A launcher does this too, so it refuses before any rank starts and leaves the caches warm.
   const std::unique_ptr<Task> task =
       prepare_task(recipe, ranks.count(), Purpose::training, findings);

@@ -22,9 +22,7 @@ auto blaming(const Recipe& recipe, std::string_view key, const Action& action) {
   try {
     return action();
   } catch (const InputError& error) {
-    const Origin origin = recipe.origin(key);
-    const std::string place = to_string(origin.place);
-    throw InputError("{}{}{}: {}", place, place.empty() ? "" : ": ", origin.key, error.what());
+    throw DataError(recipe.origin(key), error.what());
   }
 }
 
@@ -178,6 +176,12 @@ Dataset open_sources(const Recipe& recipe, const DataNeeds& needs, Findings& fin
 }  // namespace lockstep::data
 
 namespace lockstep {
+
+DataError::DataError(Origin setting, std::string fault)
+    : InputError("{}{}{}: {}", to_string(setting.place), setting.place.file.empty() ? "" : ": ",
+                 setting.key, fault),
+      origin(std::move(setting)),
+      cause(std::move(fault)) {}
 
 Dataset open_dataset(const Recipe& recipe, const DataNeeds& needs, Findings& findings) {
   return data::open_sources(recipe, needs, findings);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/error.h"
 #include "base/files.h"
 #include "base/finding.h"
 #include "data/rows.h"
@@ -25,6 +26,14 @@ struct Dataset {
   std::optional<Path> tokenizer_folder;
   /// What was counted: samples, tokens, targets, and dropped and truncated rows, for each source.
   Json report;
+};
+
+/// Data that cannot be used, and the setting that named it.
+struct DataError : InputError {
+  DataError(Origin setting, std::string fault);
+
+  Origin origin;
+  std::string cause;
 };
 
 /// Opens the recipe's data, first tokenising whatever is not in the cache. Of several processes

@@ -1,6 +1,7 @@
 #include "dialects/bare_config.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "recipe/load.h"
 
@@ -25,6 +26,14 @@ Recipe recipe_for_config(const Node& config, const Path& file,
                               mtp_key));
   }
   return load_recipe(std::move(document), file, overrides, findings);
+}
+
+Recipe with_batch_for(int ranks, Recipe recipe) {
+  if (recipe.model.from == recipe.file && !recipe.is_set("train.global_batch")) {
+    TrainSettings& train = recipe.train;
+    train.global_batch = std::lcm(train.global_batch, ranks * train.micro_batch);
+  }
+  return recipe;
 }
 
 }  // namespace lockstep

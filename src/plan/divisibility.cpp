@@ -73,6 +73,25 @@ void check_ramp(const Recipe& recipe, const BatchRamp& ramp, int64_t least, Find
   }
 }
 
+void check_batch_limits(const Recipe& recipe, const Layout& layout, Findings& findings) {
+  constexpr int64_t kMostMicroBatches = int64_t{1} << 15;
+  constexpr int64_t kMostTokensAtOnce = int64_t{1} << 24;
+  const TrainSettings& train = recipe.train;
+  const int64_t micro_batches = train.global_batch / (layout.data * train.micro_batch);
+  if (micro_batches > kMostMicroBatches) {
+    findings.error("out-of-range", recipe.origin("train.global_batch"),
+                   fmt::format("is {} micro-batches on each rank, and the limit is {}. It counts "
+                               "rows, not tokens: lower it, or raise train.micro_batch",
+                               with_commas(micro_batches), with_commas(kMostMicroBatches)));
+  }
+  const int64_t tokens = train.micro_batch * recipe.data.seq_length;
+  if (tokens > kMostTokensAtOnce) {
+    findings.error("out-of-range", recipe.origin("train.micro_batch"),
+                   fmt::format("is {} tokens in one pass, and the limit is {}; lower it",
+                               with_commas(tokens), with_commas(kMostTokensAtOnce)));
+  }
+}
+
 }  // namespace
 
 void check_splits(const Recipe& recipe, const Declarations& model, Findings& findings) {
@@ -97,6 +116,7 @@ void check_batches(const Recipe& recipe, const Layout& layout, Findings& finding
                                train.global_batch, least, layout.data, train.micro_batch,
                                divide_up(train.global_batch, least) * least));
   }
+  check_batch_limits(recipe, layout, findings);
   if (train.batch_ramp) check_ramp(recipe, *train.batch_ramp, least, findings);
 }
 

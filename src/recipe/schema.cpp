@@ -86,7 +86,7 @@ void add_data(Table& table, DataSettings& data) {
   table.add("columns", data.columns, column_names(), "The file's own name for each column.");
   table.add("tokenizer", data.tokenizer, optional(text("a name, a folder, or bytes")),
             "Unset: the model's own.");
-  table.add("seq_length", data.seq_length, whole(1), "Tokens in a row.");
+  table.add("seq_length", data.seq_length, whole(1, int64_t{1} << 24), "Tokens in a row.");
   table.add("shuffle", data.shuffle, flag(), "False takes samples in file order.");
   table.add(
       "pack", data.pack, flag(),
@@ -125,8 +125,10 @@ void add_train(Table& table, TrainSettings& train) {
   table.add(
       "epochs", train.epochs, optional(real(kPositive)),
       "Passes over the data, or over the order of `data.megatron.samples`, in place of `steps`.");
-  table.add("global_batch", train.global_batch, whole(1), "Rows in a step, over all ranks.");
-  table.add("micro_batch", train.micro_batch, whole(1), "Rows in one forward pass.");
+  table.add("global_batch", train.global_batch, whole(1, int64_t{1} << 30),
+            "Rows in a step, over all ranks.");
+  table.add("micro_batch", train.micro_batch, whole(1, int64_t{1} << 20),
+            "Rows in one forward pass.");
   table.add("batch_ramp", train.batch_ramp, optional(batch_ramp()),
             "Grows the batch from `start` by `increment`, evenly over the first `samples` rows.");
   table.add("clip_norm", train.clip_norm, real(kNotNegative),
@@ -264,7 +266,8 @@ void add_parallel(Table& table, ParallelSettings& parallel) {
         parallel.shard != 1 || parallel.context > 1 || parallel.tensor > 1, Severity::note}});
   table.add("plan", parallel.plan, styles_by_pattern(),
             "A [tensor-parallel plan](tensor-plans.md) on the model's Hugging Face names. It keeps "
-            "blocks whole, as `layers.*.self_attn: replicate` does, or confirms their split.");
+            "blocks whole, as `layers.*.self_attn: replicate` does, or confirms their split.",
+            Condition{"parallel.tensor is above 1", parallel.tensor > 1, Severity::note});
   table.add("timeout_seconds", parallel.timeout_seconds,
             whole(1, std::numeric_limits<int32_t>::max()), "How long a rank waits for another.");
 }

@@ -153,13 +153,32 @@ TEST_F(Checks, FitsShortListIsTheHeadOfItsWholeList) {
   }
 }
 
+TEST_F(Checks, EachInputIsBlamedAndPassedOverOnItsOwn) {
+  EXPECT_THAT(summary(check("llama", {data_override("data.eval", "{")}, 1)),
+              ElementsAre("error bad-data data.eval"));
+  EXPECT_THAT(summary(check("llama", {"data.eval=/far/away.txt", "train.steps=1000"}, 1)),
+              ElementsAre("note not-checked data.eval", "warning data-replayed train.steps"));
+  EXPECT_THAT(summary(check("llama", {"checkpoint.resume_from=/far/run"}, 1)),
+              ElementsAre("note not-checked checkpoint.resume_from"));
+}
+
+TEST_F(Checks, AnUnreadableOrHugeSizeIsOneError) {
+  EXPECT_THAT(summary(check("llama", {"parallel.tensor=two"}, 8)),
+              ElementsAre("error wrong-type parallel.tensor"));
+  for (const char* size : {"train.global_batch=4194304", "train.global_batch=2147483648",
+                           "train.micro_batch=9223372036854775807", "data.seq_length=4000000000"}) {
+    EXPECT_THAT(summary(check("llama", {size}, 1)), ElementsAre(HasSubstr("error out-of-range")));
+  }
+  EXPECT_EQ(least_ranks({.parallel = {.tensor = 65536, .context = 65536}}), kMostRanks);
+}
+
 TEST(SmallestLayout, KeepsEveryAxisAboveOne) {
-  EXPECT_EQ(smallest_like({.data = 32, .tensor = 4, .pipeline = 8, .expert = 64, .shard = 32}),
+  EXPECT_EQ(smallest_like({.data = 32, .tensor = 4, .pipeline = 8, .expert = 64, .shard = 32}, {}),
             (Layout{.data = 2, .tensor = 2, .pipeline = 2, .expert = 2, .shard = 2}));
-  EXPECT_EQ(smallest_like({.data = 64, .tensor = 9, .shard = 8}),
+  EXPECT_EQ(smallest_like({.data = 64, .tensor = 9, .shard = 8}, {}),
             (Layout{.data = 4, .tensor = 3, .shard = 2}));
   // With two shards the experts would not be sharded, as they are in truth.
-  EXPECT_EQ(smallest_like({.data = 64, .expert = 8, .shard = 64}),
+  EXPECT_EQ(smallest_like({.data = 64, .expert = 8, .shard = 64}, {}),
             (Layout{.data = 4, .expert = 2, .shard = 4}));
 }
 

@@ -107,6 +107,29 @@ def test_train_checks_first_and_takes_the_predicted_state(recipe):
     assert read_metrics(output)[-1]["peak_bytes"] == pytest.approx(stage["peak_bytes"], rel=0.03)
 
 
+def test_a_resume_that_train_would_refuse_fails_the_check(recipe):
+    lockstep("train", recipe)
+    assert check(recipe, "train.steps=6", "--strict")["passed"]
+    report = check(recipe, "train.steps=6", "model.config.hidden_size=32", status=1)
+    assert of_severity(report, "error") == [(None, "resume-differs")]
+
+
+def test_a_bare_config_has_the_same_batch_in_check_and_train(recipe):
+    settings = json.loads(recipe.read_text())
+    config = recipe.with_name("config.json")
+    config.write_text(json.dumps(settings["model"]["config"]))
+    data = (f"data.train={settings['data']['train']}", "data.seq_length=16", "data.pack=false")
+    arguments = (config, *data, "train.steps=1", f"output={settings['output']}", "--ranks", 3)
+    lockstep("train", *arguments)
+    assert read_metrics(recipe.parent / "run")[0]["rows"] * 16 == check(*arguments)["tokens_per_step"]
+
+
+def test_the_page_never_replaces_a_file_of_another_kind(recipe):
+    before = recipe.read_text()
+    lockstep("check", recipe, "--html", recipe, status=2)
+    assert recipe.read_text() == before
+
+
 def test_the_trillion_parameter_recipe_passes_its_rehearsal(corpus):
     recipe = corpus / "mindformers/deepseek_v4_1024.yaml"
     report = json.loads(lockstep("rehearse", recipe, "--ranks", 1024, "--json").stdout)

@@ -257,3 +257,8 @@ def test_own_placement_lists_every_tensor_from_the_config_alone(tiny_model, tmp_
     assert placement["model.layers.0.self_attn.o_proj.weight"]["style"] == "rowwise"
     assert placement["model.layers.3.block_sparse_moe.experts.7.w2.weight"]["over"] == "parallel.expert"
     assert "outputs, by 4 key/value heads, over parallel.tensor" in lockstep("inspect", tmp_path).stdout
+
+
+def test_another_models_plan_fails_however_small_the_tensors(audit):
+    report = audit({"h.0.attn.c_attn.weight": [4, 12]}, ATTENTION, status=1)
+    assert keys(report, "plan-unmatched") == {""}

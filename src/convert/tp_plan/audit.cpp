@@ -119,6 +119,12 @@ Audit audit_plan(const ModelShapes& model, const WrittenPlan& plan, std::optiona
   };
   Audit audit{.coverage = cover(model, plan), .degree = degree, .findings = std::move(findings)};
   check_rules(audit.coverage, audit.findings);
+  const auto matches = [](const Rule& rule) { return !rule.is_implied && rule.tensors > 0; };
+  if (std::ranges::none_of(audit.coverage.rules, matches)) {
+    audit.findings.error("plan-unmatched", {"", {audit.coverage.plan_file}},
+                         "no rule matches any tensor, so nothing would be split as it says; write "
+                         "the plan in this model's names");
+  }
   check_whole_tensors(audit.coverage, audit.findings);
   check_pairs(audit.coverage, audit.findings);
   const HeadCounts heads{count("num_attention_heads"), count("num_key_value_heads")};

@@ -15,8 +15,12 @@ int64_t rounded_up(int64_t size, int64_t multiple) { return divide_up(size, mult
 
 class Shrinker {
  public:
-  Shrinker(Recipe& small, Scale scale, Replacements& replacements)
-      : recipe_(small), parallel_(small.parallel), scale_(scale), replacements_(replacements) {}
+  Shrinker(int64_t true_tensor, Recipe& small, Scale scale, Replacements& replacements)
+      : true_tensor_(true_tensor),
+        recipe_(small),
+        parallel_(small.parallel),
+        scale_(scale),
+        replacements_(replacements) {}
 
   void shrink(ModelConfig& model) {
     const int64_t tokens = scale_ == Scale::full ? 16 : 32;
@@ -45,7 +49,7 @@ class Shrinker {
 
   /// About `wanted`, and as evenly or unevenly dealt to the tensor ranks as `size` is.
   int64_t dealt_alike(int64_t size, int64_t wanted) const {
-    return rounded_up(wanted, parallel_.tensor) + (size % parallel_.tensor);
+    return rounded_up(wanted, parallel_.tensor) + (size % true_tensor_ == 0 ? 0 : 1);
   }
 
   int64_t ranks_sharing_heads() const {
@@ -153,6 +157,7 @@ class Shrinker {
     cap("expert groups", choice.groups, 2);
   }
 
+  int64_t true_tensor_;
   Recipe& recipe_;
   const ParallelSettings& parallel_;
   Scale scale_;
@@ -162,9 +167,10 @@ class Shrinker {
 
 }  // namespace
 
-ModelConfig shrink(ModelConfig model, Recipe& small, Scale scale, Replacements& replacements) {
+ModelConfig shrink(ModelConfig model, int64_t true_tensor, Recipe& small, Scale scale,
+                   Replacements& replacements) {
   if (scale == Scale::small) drop_repeated_layers(model, small, replacements);
-  Shrinker(small, scale, replacements).shrink(model);
+  Shrinker(true_tensor, small, scale, replacements).shrink(model);
   return model;
 }
 

@@ -62,9 +62,10 @@ class LmTask final : public Task {
   const std::vector<TermWeight>& terms() const override { return terms_; }
 
   TaskMaker miniature(Recipe& small, Scale scale, Replacements& replacements) const override {
-    ModelDescription description{.config = shrink(model_.config(), small, scale, replacements),
-                                 .names_of = names_of_,
-                                 .exported_config = files_.config};
+    ModelDescription description{
+        .config = shrink(model_.config(), recipe_.parallel.tensor, small, scale, replacements),
+        .names_of = names_of_,
+        .exported_config = files_.config};
     description.names = names_of_(description.config);
     return [description](const Recipe& recipe, int ranks, Findings& findings) {
       auto task = std::make_unique<LmTask>(recipe, ranks, ModelSource{}, description, std::nullopt,

@@ -74,7 +74,9 @@ def test_the_stub_recipe_gets_findings_and_no_crash(corpus):
 
 
 def test_bare_configs_have_the_parameters_that_transformers_counts(corpus):
-    table = re.findall(r"^\| (\S+) \| \S+ \| ([\d,]+) \|", (corpus / "hf-configs/SOURCES.md").read_text(), re.M)
+    table = re.findall(
+        r"^\| (\S+) \| \S+ \| ([\d,]+) \|", (corpus / "hf-configs/SOURCES.md").read_text(), re.M
+    )
     assert len(table) == 11
     for name, count in table:
         report = check(corpus / "hf-configs" / name / "config.json", "train.global_batch=1")

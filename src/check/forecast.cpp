@@ -17,6 +17,7 @@ StageForecast forecast_of(const RankTrace& trace) {
     if (phase.action) stage.flops += phase.flops;
   }
   std::vector<Axis> axes;
+  axes.reserve(trace.recording.groups.size());
   for (const Membership& group : trace.recording.groups) axes.push_back(axis_of_group(group.name));
   for (const auto& call : trace.recording.calls) {
     stage.bytes_sent[axes[call->group]] += call->bytes_sent;

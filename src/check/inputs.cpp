@@ -95,7 +95,7 @@ Recipe without_absent_evaluation(Recipe recipe, Findings& findings) {
 
 bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings) {
   try {
-    task.open_weights();
+    task.open_weights(findings);
   } catch (const InputError& error) {
     findings.error("model-weights", recipe.origin("model.from"), error.what());
   }

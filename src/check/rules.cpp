@@ -120,7 +120,7 @@ bool can_improve(const Loads& loads, const Census& census) {
 
 /// "7 layers plus mtp and head"
 std::string describe_content(const StageCensus& stage) {
-  const std::string layers = counted(layer_count(stage), "layer");
+  std::string layers = counted(layer_count(stage), "layer");
   if (stage.other_units.empty()) return layers;
   return fmt::format("{} plus {}", layers, fmt::join(stage.other_units, " and "));
 }

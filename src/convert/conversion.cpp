@@ -84,7 +84,9 @@ ModelSource source_to_convert(const ConversionRequest& request) {
     throw InputError("{} is a file; name the folder of the model or checkpoint", request.source);
   }
   const Path folder = is_local ? Path(request.source) : fetch_from_hub(request.source);
-  return with_config(require_weights(folder), request.config);
+  const Path trained_on = request.adapter.value_or("") / kBaseConfigFile;
+  const bool has_own_base = !request.config && request.adapter && exists(trained_on);
+  return with_config(require_weights(folder), has_own_base ? trained_on : request.config);
 }
 
 ModelFiles files_to_write(OpenModel& model, const ConversionRequest& request) {
@@ -116,6 +118,13 @@ std::unique_ptr<ModelWriter> writer_for(const ConversionRequest& request, const 
   return megatron_writer(declarations, config, files, target);
 }
 
+std::optional<Path> adapter_to_merge(OpenModel& model, const ConversionRequest& request) {
+  if (!model.has_own_adapter()) return request.adapter;
+  if (!request.adapter) return model.own_adapter();
+  throw InputError("{} is from a run with LoRA, whose own adapters are merged; leave out --adapter",
+                   request.source);
+}
+
 void require_balanced(const Account& account) {
   int64_t sum = account.weights + account.scales + account.copies + account.carried;
   for (const auto& [kind, count] : account.left_out) sum += count;
@@ -134,8 +143,8 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
   require_balanced(stored.account());
 
   std::optional<MergedWeights> merged;
-  if (request.adapter) {
-    merged.emplace(stored, *request.adapter, model.declarations(), model.names());
+  if (const std::optional<Path> adapter = adapter_to_merge(model, request)) {
+    merged.emplace(stored, *adapter, model.declarations(), model.names());
   }
   const ModelFiles files = files_to_write(model, request);
   const std::unique_ptr<ModelWriter> writer = writer_for(request, model, files);
@@ -145,6 +154,8 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
   writer->write(draft.path(), weights);
   const bool has_a_tokenizer = has_tokenizer(draft.path());
   draft.publish();
+  Findings findings = model.findings();
+  warn_of_quantised(files.carried, {.place = {request.source}}, findings);
   return {.family = model.family(),
           .source = *model.source().weights,
           .destination = request.destination,
@@ -154,7 +165,7 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
           .account = stored.account(),
           .adapter_tensors = merged ? merged->merged_tensors() : 0,
           .has_tokenizer = has_a_tokenizer,
-          .findings = model.findings()};
+          .findings = std::move(findings)};
 }
 
 }  // namespace lockstep

@@ -40,8 +40,10 @@ std::string to_text(const Account& account) {
   add(account.carried, "carried along unchanged");
   for (const auto& [kind, count] : account.left_out) add(count, "left out: " + kind);
   if (account.padding_rows == 0) return text;
-  return text + fmt::format("Trimmed {} rows of padding past the vocabulary.\n",
-                            with_commas(account.padding_rows));
+  return text + fmt::format(
+                    "Trimmed {} rows of padding past the vocabulary. Nothing but the config's "
+                    "vocab_size tells them from tokens, so be sure of that.\n",
+                    with_commas(account.padding_rows));
 }
 
 Json to_json(const Account& account) {

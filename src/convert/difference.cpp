@@ -28,6 +28,10 @@ struct ComparedTensor {
 };
 
 std::map<std::string, ComparedTensor> tensors_to_compare(OpenModel& model) {
+  if (model.has_own_adapter()) {
+    throw InputError("{} is from a run with LoRA; `convert` merges it into a model to compare",
+                     model.source().weights->string());
+  }
   StoredWeights& weights = model.weights();
   std::map<std::string, ComparedTensor> tensors;
   for (const ParamSpec& spec : model.declarations().params) {

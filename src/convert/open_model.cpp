@@ -5,8 +5,10 @@
 
 #include "base/error.h"
 #include "models/language_model.h"
+#include "recipe/bind.h"
 #include "weights/adapted_source.h"
 #include "weights/folder.h"
+#include "weights/manifest.h"
 #include "weights/mismatches.h"
 
 namespace lockstep {
@@ -18,18 +20,19 @@ ModelDescription describe_source(const ModelSource& source, Findings& findings) 
     throw InputError("{} has no {}; give the model's with --config", source.weights->string(),
                      kConfigFile);
   }
-  if (has_adapters(source)) {
-    throw InputError(
-        "{} is from a run with LoRA; to get a whole model, convert that run's base model with "
-        "--adapter and the run's `export` folder",
-        source.weights->string());
-  }
   Recipe recipe;
   recipe.model.from = source.weights->string();
   recipe.origins["model.from"] = {.place = {source.weights->string()}};
   std::optional<ModelDescription> description = read_model(recipe, source, findings);
   if (!description) findings.throw_if_errors<InputError>();
   return std::move(description.value());
+}
+
+/// A recipe with just the `lora` section that the checkpoint was trained under.
+Recipe lora_recipe_of(const ModelSource& source, Findings& findings) {
+  const std::string checkpoint = source.weights->string();
+  const Json section{{"lora", read_manifest(*source.weights).recipe.value("lora", Json())}};
+  return bind_recipe(from_json(section, {"lora", {checkpoint}}), checkpoint, findings);
 }
 
 }  // namespace
@@ -52,13 +55,26 @@ OpenModel::OpenModel(ModelSource source)
     : source_(std::move(source)), description_(describe_source(source_, findings_)) {
   const Recipe defaults;
   declarations_ = LanguageModel(description_.config, defaults).declarations();
+  stored_declarations_ = declarations_;
+  if (!has_adapters(source_)) return;
+  Findings of_run;
+  ModelDescription adapted = description_;
+  lora_ = add_lora(lora_recipe_of(source_, of_run), source_, adapted, of_run);
+  of_run.throw_if_errors<InputError>();
+  stored_declarations_ = LanguageModel(adapted.config, defaults).declarations();
+}
+
+Path OpenModel::own_adapter() {
+  const Path& folder = adapter_folder_.emplace().path();
+  write_peft_folder(folder, lora_.value().files, {}, stored_declarations_, weights());
+  return folder;
 }
 
 StoredWeights& OpenModel::weights() {
   if (weights_) return *weights_;
   std::unique_ptr<StoredWeights> opened;
   try {
-    opened = open_weights(source_, declarations_, names());
+    opened = open_weights(source_, stored_declarations_, names());
   } catch (const MisfitWeights& misfit) {
     throw InputError("{}\nGive the config.json that describes these weights with --config",
                      misfit.faults());

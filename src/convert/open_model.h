@@ -6,6 +6,7 @@
 
 #include "base/finding.h"
 #include "models/families/read_model.h"
+#include "models/lora/lora.h"
 #include "plan/declarations.h"
 #include "weights/model_source.h"
 #include "weights/stored_weights.h"
@@ -37,11 +38,19 @@ class OpenModel {
   /// equals its original.
   StoredWeights& weights();
 
+  /// Whether it is a checkpoint of a run with LoRA. The declarations are then its base model's.
+  bool has_own_adapter() const { return lora_.has_value(); }
+  /// Those adapters as a PEFT folder, which lasts as long as this object.
+  Path own_adapter();
+
  private:
   ModelSource source_;
   Findings findings_;
   ModelDescription description_;
   Declarations declarations_;
+  std::optional<Lora> lora_;
+  Declarations stored_declarations_;  ///< With any adapters.
+  std::optional<TemporaryFolder> adapter_folder_;
   std::unique_ptr<StoredWeights> weights_;
 };
 

@@ -76,7 +76,7 @@ class Task {
 
   /// These check the initial weights and prepare the data. The methods below need both done,
   /// except for shape-only batches.
-  virtual void open_weights() = 0;
+  virtual void open_weights(Findings& findings) = 0;
   virtual void open_data(Findings& findings) = 0;
 
   virtual const ModelFiles& model_files() const = 0;

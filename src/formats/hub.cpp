@@ -28,8 +28,8 @@ std::vector<std::string> patterns_of(Wanted wanted) {
   std::vector<std::string> patterns = tokenizer_patterns();
   patterns.emplace_back("config.json");
   if (wanted == Wanted::model) {
-    patterns.insert(patterns.end(), {"generation_config.json", "model*.safetensors",
-                                     "model.safetensors.index.json"});
+    patterns.insert(patterns.end(), kModelSettingFiles.begin(), kModelSettingFiles.end());
+    patterns.insert(patterns.end(), {"model*.safetensors", "model.safetensors.index.json"});
   }
   return patterns;
 }

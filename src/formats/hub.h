@@ -1,11 +1,16 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
 
 namespace lockstep {
+
+/// The files beside its config and its tokenizer that say how a model is used.
+constexpr std::array kModelSettingFiles{"generation_config.json", "preprocessor_config.json",
+                                        "processor_config.json", "video_preprocessor_config.json"};
 
 /// The local snapshot of a model on the Hugging Face Hub: its config, safetensors, tokenizer, chat
 /// template and generation files. Of several processes that call it at once, one downloads. Later

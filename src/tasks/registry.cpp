@@ -82,7 +82,7 @@ std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purp
   const bool is_unreadable = findings.has_errors();
   if (purpose == Purpose::training) check_paths(recipe, findings);
   std::unique_ptr<Task> task = plan_after(recipe, ranks, is_unreadable, findings);
-  task->open_weights();
+  task->open_weights(findings);
   task->open_data(findings);
   findings.throw_if_errors<InputError>();
   check_against_data(recipe, *task, purpose, findings);

@@ -84,8 +84,8 @@ Declarations model_in_source(const ModelSource& source, Declarations model) {
     std::erase_if(model.params, [](const ParamSpec& spec) { return is_factor(spec.name); });
   } else if (!wants_adapters) {
     throw InputError(
-        "{} has adapters, and this recipe has no `lora` section; use that run's, or merge its "
-        "export into the base model with `lockstep convert --adapter`",
+        "{} has adapters, and this recipe has no `lora` section; use that run's, or merge them "
+        "into a whole model with `lockstep convert`",
         source.weights->string());
   }
   return model;

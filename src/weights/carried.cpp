@@ -69,6 +69,20 @@ Carried in_order(Carried tensors, const Path& source) {
   return tensors;
 }
 
+void warn_of_quantised(const Carried& tensors, const Origin& source, Findings& findings) {
+  const auto is_quantised = [](const CarriedTensor& tensor) {
+    return tensor.info.dtype != at::kBool && c10::elementSize(tensor.info.dtype) == 1;
+  };
+  const auto first = std::ranges::find_if(tensors, is_quantised);
+  if (first == tensors.end()) return;
+  findings.warning(
+      "carried-quantised", source,
+      fmt::format("{} carried tensors, such as {}, keep their quantised codes and their scales, "
+                  "which the new config does not describe; to use them, read them by the source's "
+                  "quantization_config",
+                  std::ranges::count_if(tensors, is_quantised), first->info.name));
+}
+
 void hold_own_share(Carried& tensors, const Group& world) {
   for (size_t index = 0; index < tensors.size(); ++index) {
     std::function<at::Tensor()>& read = tensors[index].read;

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "base/finding.h"
 #include "comm/group.h"
 #include "formats/safetensors.h"
 #include "weights/manifest.h"
@@ -50,6 +51,9 @@ class CarriedFile : public std::enable_shared_from_this<CarriedFile> {
 
 /// Puts them in order. Throws InputError if two have one name.
 Carried in_order(Carried tensors, const Path& source);
+
+/// Quantised ones stay so, beside weights that are no longer.
+void warn_of_quantised(const Carried& tensors, const Origin& source, Findings& findings);
 
 /// Copies the tensors that this rank saves into host memory, because their files may be gone before
 /// the run ends. The others can no longer be read.

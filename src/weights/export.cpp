@@ -18,6 +18,9 @@ void write_own_files(const Path& folder, const CheckpointContext& context, const
   ShardReader reader(shards, params);
   if (const std::optional<AdapterFiles>& adapter = context.model.adapter) {
     if (world.rank() > 0) return;
+    if (adapter->base_config) {
+      write_atomically(folder / kBaseConfigFile, adapter->base_config->dump(2) + "\n");
+    }
     return write_peft_folder(folder, *adapter, context.model.companions, context.plan.model,
                              reader);
   }

@@ -9,7 +9,9 @@
 namespace lockstep {
 namespace {
 
-constexpr std::string_view kGenerationFile = "generation_config.json";
+bool is_model_setting(const std::string& file) {
+  return std::ranges::count(kModelSettingFiles, file) > 0;
+}
 
 }  // namespace
 
@@ -28,11 +30,12 @@ Texts read_companions(const std::vector<Path>& folders) {
   std::map<std::string, Path> files;
   for (const Path& folder : folders) {
     if (has_tokenizer(folder)) {
-      std::erase_if(files, [](const auto& file) { return file.first != kGenerationFile; });
+      std::erase_if(files, [](const auto& file) { return !is_model_setting(file.first); });
     }
     for (const Path& file : tokenizer_files(folder)) files[file.lexically_relative(folder)] = file;
-    const Path generation = folder / kGenerationFile;
-    if (std::filesystem::exists(generation)) files[std::string(kGenerationFile)] = generation;
+    for (const char* name : kModelSettingFiles) {
+      if (std::filesystem::exists(folder / name)) files[name] = folder / name;
+    }
   }
   Texts texts;
   for (const auto& [name, file] : files) texts[name] = read_file(file);

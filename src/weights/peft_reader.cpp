@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "plan/tp_notation.h"
+#include "weights/carried.h"
 #include "weights/file_tensors.h"
 #include "weights/mismatches.h"
 
@@ -49,7 +50,7 @@ PeftReader::PeftReader(const Path& folder, const Declarations& model, const Name
       }
     }
   }
-  require_all_placed();
+  require_all_placed(names);
 }
 
 std::vector<const LowRankDelta*> PeftReader::deltas_within(const std::string& parameter,
@@ -136,7 +137,14 @@ void PeftReader::place_stack(const ParamSpec& spec, const std::string& parameter
   }
 }
 
-void PeftReader::require_all_placed() const {
+void PeftReader::require_all_placed(const NameMap& names) const {
+  for (const std::string& module : unplaced_) {
+    if (!carried_name(names, module + ".weight")) continue;
+    throw InputError(
+        "{} adapts {}, a part of the model that Lockstep carries along unchanged; merge it with "
+        "PEFT, or train it with that part in `exclude_modules`",
+        file_.path().string(), module);
+  }
   std::vector<std::string> unplaced;
   unplaced.reserve(unplaced_.size());
   for (const std::string& module : unplaced_) {

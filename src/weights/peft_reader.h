@@ -45,7 +45,7 @@ class PeftReader {
   void place_stack(const ParamSpec& spec, const std::string& parameter);
   bool has_shapes(const std::string& module, int64_t ranks, int64_t rows, int64_t columns) const;
   at::Tensor factor(const std::string& module, char which) const;
-  void require_all_placed() const;
+  void require_all_placed(const NameMap& names) const;
 
   PeftConfig config_;
   SafetensorsFile file_;

@@ -351,3 +351,22 @@ def test_a_full_disk_is_found_before_anything_is_written(tmp_path, tiny_model):
     if result.returncode != 0:
         pytest.skip(f"cannot mount a small disk here: {result.stderr}")
     assert "there is no space" in result.stderr and result.stdout == ""
+
+
+def test_tokens_are_not_trimmed_as_padding_and_a_garbled_tracker_is_refused(tmp_path, tiny_model):
+    megatron = tmp_path / "megatron"
+    convert(tiny_model("qwen3"), megatron, "megatron")
+    smaller = tmp_path / "config.json"
+    smaller.write_text(json.dumps(json.loads((megatron / "config.json").read_text()) | {"vocab_size": 200}))
+    arguments = ("convert", megatron, tmp_path / "hf", "--to", "hf")
+    assert "would be cut off" in lockstep(*arguments, "--config", smaller, status=2).stderr
+    (megatron / "release").rename(megatron / "iter_0000012")
+    (megatron / "latest_checkpointed_iteration.txt").write_text("12abc")
+    assert "says '12abc'" in lockstep(*arguments, status=2).stderr
+
+
+def test_carried_tensors_that_stay_quantised_are_pointed_out(tmp_path, tiny_model):
+    source = shutil.copytree(tiny_model("deepseek_v4"), tmp_path / "source")
+    codes = {"mtp.0.e_proj.weight": torch.ones(4, 4).to(torch.float8_e4m3fn)}
+    save_file(weights(source) | codes, source / "model.safetensors")
+    assert "[carried-quantised]" in lockstep("convert", source, tmp_path / "hf", "--to", "hf").stderr

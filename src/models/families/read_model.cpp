@@ -12,6 +12,7 @@
 #include "models/families/megatron_args.h"
 #include "models/families/megatron_names.h"
 #include "models/families/unused_mtp.h"
+#include "weights/folder.h"
 #include "weights/megatron/files.h"
 
 namespace lockstep {
@@ -73,6 +74,21 @@ void describe_quantisation(ConfigReader& reader, const ModelSource& source, Json
   }
 }
 
+/// Megatron's padding looks like tokens, so a vocabulary that is too small would fit its weights.
+void check_vocabulary(ConfigReader& reader, const ModelSource& source, int64_t vocabulary) {
+  if (source.kind != ModelSource::Kind::megatron) return;
+  const Path own = source.companions.value_or(*source.weights) / kConfigFile;
+  if (!exists(own)) return;
+  const Node config = read_model_config(own);
+  for (const char* key : {"vocab_size", "text_config.vocab_size"}) {
+    const Node* stated = config.find_value(key);
+    if (stated == nullptr || !stated->scalar.is_number() || stated->scalar <= vocabulary) continue;
+    reader.refuse("vocab_size",
+                  fmt::format("is {}, but {} says {}, so trained rows would be cut off; use that",
+                              vocabulary, own.string(), stated->scalar.dump()));
+  }
+}
+
 ModelDescription describe(const Family& family, const Node& config, const Node& overrides,
                           const ModelSource& source, Findings& findings) {
   ConfigReader reader(config, findings);
@@ -85,6 +101,7 @@ ModelDescription describe(const Family& family, const Node& config, const Node& 
   add_megatron_names(model.names, model.config, family.model_type);
   carry_unused_mtp(source, model.config, model.names);
 
+  check_vocabulary(reader, source, model.config.vocabulary);
   describe_dtype(reader, source, exported);
   describe_quantisation(reader, source, exported);
   if (!exported.contains("architectures")) exported["architectures"] = {family.architecture};

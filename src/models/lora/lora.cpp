@@ -168,6 +168,15 @@ std::optional<Lora> add_lora(const Recipe& recipe, const ModelSource& source,
   config = peft_config_of(lora.files.adapters, recipe.lora.dropout);
   config.update(peft_targets(lora.files.adapters, sites));
   config["base_model_name_or_path"] = recipe.model.from ? Json(*recipe.model.from) : Json();
+  if (source.weights && !recipe.model.config.children.empty()) {
+    lora.files.base_config = model.exported_config;
+    findings.warning(
+        "lora-base-config", recipe.origin("model.config"),
+        fmt::format("changes the base model, which an adapter cannot say. The export's "
+                    "{} has the result: `convert --adapter` uses it, but for PEFT "
+                    "you must load the base model with it",
+                    kBaseConfigFile));
+  }
   return lora;
 }
 

@@ -75,10 +75,11 @@ class LmTask final : public Task {
     };
   }
 
-  void open_weights() override {
+  void open_weights(Findings& findings) override {
     const Declarations stored = model_in_source(source_, plan_.model);
     files_.dtypes = check_source(source_, stored, files_.names);
     files_.carried = carried_by(source_, stored, files_.names);
+    warn_of_quantised(files_.carried, recipe_.origin("model.from"), findings);
   }
 
   void open_data(Findings& findings) override {

@@ -21,7 +21,8 @@ Path tracked_iteration(const Path& root) {
   std::string word;
   std::istringstream(read_file(root / kTrackerFile)) >> word;
   int64_t number = -1;
-  std::from_chars(word.data(), word.data() + word.size(), number);
+  const char* end = word.data() + word.size();
+  if (std::from_chars(word.data(), end, number).ptr != end) number = -1;
   const Path iteration = root / (number >= 0 ? fmt::format("iter_{:07}", number) : word);
   if ((number >= 0 || word == kReleaseFolder) && is_iteration(iteration)) return iteration;
   throw InputError("{} says '{}', but there is no such checkpoint beside it; name one iteration",

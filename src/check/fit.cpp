@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <variant>
 
 #include "check/fit_candidates.h"
 #include "check/forecast.h"
@@ -10,6 +11,8 @@
 
 namespace lockstep {
 namespace {
+
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 /// Null if it cannot run.
 std::unique_ptr<Task> try_to_plan(const Recipe& recipe, int ranks) {
@@ -22,7 +25,7 @@ std::unique_ptr<Task> try_to_plan(const Recipe& recipe, int ranks) {
 struct Bounds {
   const Recipe* recipe = nullptr;
   int64_t bytes = 0;
-  double seconds = std::numeric_limits<double>::infinity();
+  double seconds = kNever;
 };
 
 /// Of the first rank: masters, gradients, and the one slot that every optimizer has.
@@ -57,16 +60,32 @@ std::optional<Bounds> bounds_of(const Recipe& layout, const FitRequest& request)
     const std::optional<Action>& action = trace.phases[index].action;
     const bool is_work = action && action->kind == Action::Kind::compute &&
                          action->passes.front().direction == Direction::backward;
-    const PhaseCost& cost = costs[index];
-    if (is_work) seconds += cost.arithmetic + (plan.pipeline.pair_passes ? 0 : cost.blocking);
+    if (!is_work) continue;
+    const double in_turn = costs[index].arithmetic + costs[index].blocking;
+    // At best, pairing hides the shorter of the two behind the longer.
+    seconds += plan.pipeline.pair_passes ? std::max(costs[index].arithmetic, in_turn / 2) : in_turn;
   }
   const int micro_batches = micro_batches_of(plan, recipe);
   bounds.seconds = seconds * micro_batches / (1 - bubble_of(plan.pipeline, micro_batches));
   return bounds;
 }
 
-/// Unset as soon as one stage is too large.
-std::optional<Fit> measure(const Recipe& recipe, const FitRequest& request) {
+double busy_seconds(const RankTrace& trace, const Hardware& hardware) {
+  const std::vector<PhaseCost> costs = costs_of(trace, hardware);
+  double seconds = 0;
+  for (size_t index = 0; index < costs.size(); ++index) {
+    const std::optional<Action>& action = trace.phases[index].action;
+    if (!action || action->kind == Action::Kind::compute) seconds += costs[index].seconds();
+  }
+  return seconds;
+}
+
+enum class Misfit : uint8_t { too_large, too_slow };
+
+/// Gives up at the first stage that is too large, or that alone takes longer than
+/// `seconds_to_beat`.
+std::variant<Fit, Misfit> measure(const Recipe& recipe, const FitRequest& request,
+                                  double seconds_to_beat) {
   const std::unique_ptr<Task> task = try_to_plan(recipe, request.ranks);
   const Plan& plan = task->plan();
   const std::vector<Program> programs = programs_of(plan, recipe);
@@ -80,7 +99,8 @@ std::optional<Fit> measure(const Recipe& recipe, const FitRequest& request) {
       const int rank = (stage * plan.mesh.size(Axis::stage)) + place;
       RankTrace trace = trace_step({*task, recipe, rank, {programs[stage]}});
       fit.peak_bytes = std::max(fit.peak_bytes, peak_of(trace).bytes());
-      if (fit.peak_bytes > request.memory) return std::nullopt;
+      if (busy_seconds(trace, request.hardware) > seconds_to_beat) return Misfit::too_slow;
+      if (fit.peak_bytes > request.memory) return Misfit::too_large;
       if (place == 0) first_ranks.push_back(std::move(trace));
     }
   }
@@ -88,10 +108,13 @@ std::optional<Fit> measure(const Recipe& recipe, const FitRequest& request) {
   return fit;
 }
 
-std::optional<Fit> with_least_recompute(Recipe recipe, const FitRequest& request) {
+std::optional<Fit> with_least_recompute(Recipe recipe, const FitRequest& request,
+                                        double seconds_to_beat) {
   for (const Recompute recompute : {Recompute::none, Recompute::selective, Recompute::full}) {
     recipe.train.recompute = recompute;
-    if (std::optional<Fit> fit = measure(recipe, request)) return fit;
+    std::variant<Fit, Misfit> result = measure(recipe, request, seconds_to_beat);
+    if (Fit* fit = std::get_if<Fit>(&result)) return std::move(*fit);
+    if (std::get<Misfit>(result) == Misfit::too_slow) break;
   }
   return std::nullopt;
 }
@@ -104,10 +127,11 @@ std::vector<Fit> best_fits(std::vector<Bounds> hopeful, const FitRequest& reques
   constexpr size_t kBatch = 8;
   for (size_t first = 0; first < hopeful.size(); first += kBatch) {
     const bool is_full = std::cmp_equal(best.size(), request.most_results);
-    if (is_full && hopeful[first].seconds > best.back().step_seconds) break;
+    const double to_beat = is_full ? best.back().step_seconds : kNever;
+    if (hopeful[first].seconds > to_beat) break;
     std::vector<std::optional<Fit>> fits(std::min(kBatch, hopeful.size() - first));
     for_each_in_parallel(fits.size(), [&](size_t index) {
-      fits[index] = with_least_recompute(*hopeful[first + index].recipe, request);
+      fits[index] = with_least_recompute(*hopeful[first + index].recipe, request, to_beat);
     });
     for (std::optional<Fit>& fit : fits) {
       if (fit) best.push_back(std::move(*fit));

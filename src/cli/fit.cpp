@@ -29,7 +29,7 @@ void search(const FitFlags& flags) {
   const auto [written, ranks] = read_for_preflight(flags, findings);
   findings.throw_if_errors<InputError>();
   request.ranks = ranks;
-  fmt::print(stderr, "tracing layouts; a large model on many ranks can take a minute\n");
+  fmt::print(stderr, "tracing layouts; a large model on many ranks can take a minute or two\n");
   const FitReport report = fit(without_absent_weights(written, findings), request);
   if (flags.json) print_json(to_json(report));
   if (report.fits.empty()) throw Error("{}", explain_no_fit(report, written));

@@ -115,12 +115,22 @@ def timed(*words: str | Path) -> Timing:
     return Timing(seconds, peak)
 
 
+def read_into_cache(folder: Path) -> None:
+    """So that every contestant starts with its source in memory."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while file.read(1 << 22):
+                pass
+
+
 def run_round(source: Path) -> dict[str, Timing]:
     lockstep = ROOT / "build" / "lockstep"
     dist, result = source.with_name("dist"), source.with_name("result")
+    read_into_cache(source)
     timings = {COPY: timed("cp", "-r", "--reflink=never", source, result)}
     shutil.rmtree(result)
     timings[THERE] = timed(lockstep, "convert", source, dist, "--to", "megatron")
+    read_into_cache(dist)
     timings[BACK] = timed(lockstep, "convert", dist, result, "--to", "hf")
     shutil.rmtree(dist)
     timed(lockstep, "inspect", source, result)  # It fails unless every tensor came back.

@@ -45,6 +45,17 @@ void sync_folder(const Path& folder) {
   }
 }
 
+/// Lets the disk take a large write while the next is prepared, and keeps a large file from filling
+/// the page cache. These are only hints: whatever fails here fails again in sync().
+void start_writeback(const Descriptor& file, off_t last_bytes) {
+  constexpr off_t kLeastBytes = off_t{1} << 20;
+  if (last_bytes < kLeastBytes) return;
+  const off_t end = lseek(file.number(), 0, SEEK_CUR);
+  sync_file_range(file.number(), end - last_bytes, last_bytes, SYNC_FILE_RANGE_WRITE);
+  constexpr off_t kCachedBytes = off_t{128} << 20;
+  if (end > kCachedBytes) posix_fadvise(file.number(), 0, end - kCachedBytes, POSIX_FADV_DONTNEED);
+}
+
 }  // namespace
 
 std::string read_file(const Path& path) {
@@ -128,6 +139,7 @@ void OutputFile::write(std::span<const std::byte> bytes) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw Error("cannot write {}: {}", path_.string(), last_cause());
     bytes = bytes.subspan(count);
+    start_writeback(descriptor_, count);
   }
 }
 

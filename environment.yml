@@ -13,6 +13,7 @@ dependencies:
   - nlohmann_json=3.12
   - xxhash=0.8
   - yaml-cpp=0.8
+  - zlib=1.3
   # Tokenizers, chat templates and the Hub
   - python=3.12
   - jinja2=3.1

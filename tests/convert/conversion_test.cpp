@@ -214,7 +214,11 @@ TEST_F(Conversion, OnlyPaddingIsTrimmedFromAVocabulary) {
   const Path dist = converted(original, ModelFormat::megatron);
   EXPECT_EQ(convert_model({.source = dist, .destination = new_folder()}).account.padding_rows,
             2 * (384 - 300));
-  EXPECT_THAT(complaint({.source = dist, .config = config_with(original, {{"vocab_size", 256}})}),
+  const Path smaller = config_with(original, {{"vocab_size", 256}});
+  EXPECT_THAT(complaint({.source = dist, .config = smaller}), HasSubstr("config.json says 300"));
+  // Megatron's own checkpoints have no config.
+  std::filesystem::remove(dist / "config.json");
+  EXPECT_THAT(complaint({.source = dist, .config = smaller}),
               HasSubstr("word_embeddings.weight is [384, 16]"));
 }
 

@@ -2,7 +2,10 @@ cmake_minimum_required(VERSION 3.29)
 project(lockstep VERSION 0.1.0 LANGUAGES CXX)
 
 option(LOCKSTEP_TESTS "Build the tests" ON)
-option(LOCKSTEP_ARROW "Read Parquet files, through libarrow" ON)
+option(LOCKSTEP_ARROW "Read Parquet and Arrow files, through libarrow" ON)
+option(LOCKSTEP_ARCHIVE "Write and index WebDataset shards, through libarchive" ON)
+option(LOCKSTEP_CURL "Download data sets, through libcurl" ON)
+option(LOCKSTEP_UCX "Stream hidden states, through UCX" ON)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "The Python that has Hugging Face's packages")
 
 set(CMAKE_CXX_STANDARD 20)

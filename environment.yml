@@ -7,10 +7,14 @@ dependencies:
   - libtorch=2.13.0=cpu_mkl*
   - cli11=2.7
   - fmt=12.1
+  - libarchive=3.8
   - libarrow=25.0
+  - libcurl=8
   - libhwy=1.4
   - libparquet=25.0
   - nlohmann_json=3.12
+  - openssl=3
+  - ucx=1.22
   - xxhash=0.8
   - yaml-cpp=0.8
   - zlib=1.3
@@ -23,6 +27,7 @@ dependencies:
   - clang-tools=22.1
   - clangxx=22.1
   - cmake=4.4
+  - compiler-rt=22.1
   - gxx=15
   - mold=2.40
   - ninja=1.13

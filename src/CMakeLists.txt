@@ -5,6 +5,8 @@ lockstep_module(recipe plain USES base LINKS yaml-cpp::yaml-cpp)
 
 lockstep_module(plan plain USES recipe)
 
+lockstep_module(mlperf plain USES recipe)
+
 lockstep_module(dialects plain USES plan)
 
 lockstep_module(formats torch USES plan)
@@ -28,18 +30,23 @@ lockstep_module(optim torch USES parallel)
 
 lockstep_module(weights torch USES parallel formats)
 
+lockstep_module(stream torch USES plan)
+include(stream/dependencies.cmake)
+
 lockstep_module(models torch USES weights data)
 
-lockstep_module(engine torch USES models optim)
+lockstep_module(engine torch USES models optim mlperf)
 
-lockstep_module(tasks torch USES engine dialects)
+lockstep_module(infer torch USES models stream)
+
+lockstep_module(tasks torch USES engine infer dialects)
 
 lockstep_module(check torch USES tasks)
 include(check/page/embed.cmake)
 
 lockstep_module(convert torch USES tasks)
 
-lockstep_module(launch torch USES comm)
+lockstep_module(launch torch USES check)
 
 lockstep_module(cli torch USES check convert launch LINKS CLI11::CLI11)
 

@@ -9,7 +9,7 @@
 namespace lockstep {
 
 void add_recipe_flags(CLI::App& command, RecipeFlags& flags) {
-  command.add_option("RECIPE", flags.recipe, "A native or MindFormers recipe, or a config.json")
+  command.add_option("RECIPE", flags.recipe, "A native recipe, another tool's, or a config.json")
       ->required();
   command.add_option("OVERRIDES", flags.overrides, "key=value, where the value is YAML");
   command.add_option("--ranks", flags.ranks, "How many ranks")->check(CLI::Range(1, kMostRanks));

@@ -35,5 +35,9 @@ void add_eval_command(CLI::App& app, Invocation& invocation);
 void add_check_command(CLI::App& app, Invocation& invocation);
 void add_rehearse_command(CLI::App& app, Invocation& invocation);
 void add_fit_command(CLI::App& app, Invocation& invocation);
+void add_serve_command(CLI::App& app, Invocation& invocation);
+void add_generate_command(CLI::App& app, Invocation& invocation);
+void add_launch_command(CLI::App& app, Invocation& invocation);
+void add_mlperf_command(CLI::App& app, Invocation& invocation);
 
 }  // namespace lockstep

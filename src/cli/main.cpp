@@ -26,7 +26,11 @@ int run(int argc, char** argv) {
   lockstep::add_fit_command(app, invocation);
   lockstep::add_train_command(app, invocation);
   lockstep::add_eval_command(app, invocation);
-  lockstep::add_prepare_command(app);
+  lockstep::add_prepare_command(app, invocation);
+  lockstep::add_serve_command(app, invocation);
+  lockstep::add_generate_command(app, invocation);
+  lockstep::add_launch_command(app, invocation);
+  lockstep::add_mlperf_command(app, invocation);
   lockstep::add_convert_command(app);
   lockstep::add_inspect_command(app, invocation);
   try {

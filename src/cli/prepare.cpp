@@ -54,7 +54,7 @@ void prepare(const TextFlags& flags) {
 
 }  // namespace
 
-void add_prepare_command(CLI::App& app) {
+void add_prepare_command(CLI::App& app, Invocation& invocation) {
   CLI::App* command = app.add_subcommand("prepare", "Prepare data ahead of training");
   command->require_subcommand(1);
   CLI::App* text = command->add_subcommand("text", "Tokenise and merge files into one folder");
@@ -71,6 +71,8 @@ void add_prepare_command(CLI::App& app) {
       ->capture_default_str();
   text->add_flag("--json", flags->json, "Print the manifest as JSON");
   text->callback([flags] { prepare(*flags); });
+  add_prepare_flux_command(*command);
+  add_prepare_states_command(*command, invocation);
 }
 
 }  // namespace lockstep

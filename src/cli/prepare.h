@@ -1,12 +1,13 @@
 #pragma once
 
-namespace CLI {
-class App;
-}
+#include "cli/commands.h"
 
 namespace lockstep {
 
-/// Adds `prepare text`, which tokenises files into a folder that `data.train` accepts.
-void add_prepare_command(CLI::App& app);
+/// Adds `prepare`, with a command for each kind of data.
+void add_prepare_command(CLI::App& app, Invocation& invocation);
+
+void add_prepare_flux_command(CLI::App& prepare);
+void add_prepare_states_command(CLI::App& prepare, Invocation& invocation);
 
 }  // namespace lockstep

@@ -2,6 +2,8 @@
 
 #include "dialects/bare_config.h"
 #include "dialects/mindformers/translate.h"
+#include "dialects/modelopt/translate.h"
+#include "dialects/primus/translate.h"
 #include "recipe/load.h"
 #include "recipe/yaml.h"
 
@@ -12,6 +14,12 @@ Recipe read_recipe(const Path& path, const std::vector<std::string>& overrides,
   Node document = read_yaml_file(path, findings);
   const std::vector<Override> changes = parse_overrides(overrides, findings);
   if (is_bare_config(document)) return recipe_for_config(document, path, changes, findings);
+  if (primus::recognises(document)) {
+    return primus::translate(std::move(document), path, changes, findings);
+  }
+  if (modelopt::recognises(document)) {
+    return modelopt::translate(std::move(document), path, changes, findings);
+  }
   if (mindformers::recognises(document)) {
     return mindformers::translate(std::move(document), path, changes, findings);
   }

@@ -44,7 +44,7 @@ EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
   const int64_t at_once = int64_t{4} * plan.pipeline.stages;
 
   Counts counts;
-  double numerator = 0;
+  Tally tally;
   for (int64_t first = 0; first < micro_batches; first += at_once) {
     const MicroBatchSource source = [&](int index) {
       const BatchRequest request{
@@ -57,15 +57,18 @@ EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
     const auto count = static_cast<int>(std::min(at_once, micro_batches - first));
     const Program program =
         make_programs(plan.pipeline, count, Purpose::evaluation)[groups.stage()];
-    const Tally tally = execute(program, Purpose::evaluation, plan, groups, store, source);
-    numerator += tally.numerators(task.terms(), groups).front();
+    tally.add_sums(execute(program, Purpose::evaluation, plan, groups, store, source));
   }
 
   counts = summed_over_data(counts, groups);
   if (counts.terms.empty() || counts.terms.front() == 0) {
     throw InputError("the evaluation data has no target to score; check data.eval");
   }
-  return {.loss = numerator / static_cast<double>(counts.terms.front()), .counts = counts};
+  const Sums sums = tally.sums(task, groups);
+  const double numerator = sums.at(task.terms().front().name).front();
+  return {.loss = numerator / denominator_of(task, 0, counts, sums),
+          .counts = counts,
+          .metrics = task.metrics(sums, Purpose::evaluation)};
 }
 
 Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {

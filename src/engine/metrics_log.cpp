@@ -39,15 +39,18 @@ Json to_json(const StepReport& report) {
                {"total_tokens", report.progress.tokens},
                {"seconds", report.seconds},
                {"peak_bytes", report.peak_bytes}});
+  line.update(report.metrics);
   return line;
 }
 
 Json to_json(const EvalReport& report) {
-  return {{"step", report.step},
-          {"eval_loss", report.loss},
-          {"eval_samples", report.counts.samples},
-          {"eval_rows", report.counts.rows},
-          {"eval_targets", report.counts.terms.front()}};
+  Json line{{"step", report.step},
+            {"eval_loss", report.loss},
+            {"eval_samples", report.counts.samples},
+            {"eval_rows", report.counts.rows},
+            {"eval_targets", report.counts.terms.front()}};
+  line.update(report.metrics);
+  return line;
 }
 
 MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {

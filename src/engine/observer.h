@@ -17,7 +17,8 @@ struct StepReport {
   Counts counts;
   /// The unweighted mean of each term, the task's own loss first.
   std::vector<std::pair<std::string, double>> losses;
-  double grad_norm = 0;  ///< Before clipping.
+  Json metrics = Json::object();  ///< The task's own.
+  double grad_norm = 0;           ///< Before clipping.
   double lr = 0;
   double seconds = 0;
   int64_t peak_bytes = 0;  ///< Of live tensors, on the largest rank.
@@ -27,6 +28,7 @@ struct EvalReport {
   int64_t step = 0;
   double loss = 0;
   Counts counts;
+  Json metrics = Json::object();  ///< The task's own.
 };
 
 /// Follows a run on one rank.

@@ -95,10 +95,10 @@ ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trai
 
 std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& trainer) {
   const Plan& plan = task.plan();
-  return fmt::format("training {} parameters on {} ({}): {} steps of {} × {} tokens",
+  return fmt::format("training {} parameters on {} ({}): {} steps of {} × {}",
                      with_commas(plan.model.trained_elements()), trainer.groups().device().str(),
                      to_string(plan.mesh.layout()), with_commas(trainer.total_steps()),
-                     recipe.train.global_batch, recipe.data.seq_length);
+                     recipe.train.global_batch, task.describe_row());
 }
 
 }  // namespace

@@ -9,11 +9,18 @@
 
 namespace lockstep {
 
+void Tally::add_sum(const std::string& name, const at::Tensor& part) {
+  at::Tensor& sum = sums_[name];
+  sum = sum.defined() ? sum + part : part.to(at::kDouble);
+}
+
+void Tally::add_sums(const Tally& other) {
+  for (const auto& [name, part] : other.sums_) add_sum(name, part);
+}
+
 void Tally::add(const Flow& flow) {
-  for (const Term& term : flow.terms) {
-    at::Tensor& sum = sums_[term.name];
-    sum = sum.defined() ? sum + term.sum : term.sum.to(at::kDouble);
-  }
+  for (const Term& term : flow.terms) add_sum(term.name, term.sum);
+  for (const auto& [name, part] : flow.counters) add_sum(name, part);
   for (const Statistic& statistic : flow.statistics) {
     const auto [entry, is_first] = statistics_.try_emplace(statistic.name, statistic);
     if (is_first) continue;
@@ -23,18 +30,27 @@ void Tally::add(const Flow& flow) {
   }
 }
 
-std::vector<double> Tally::numerators(const std::vector<TermWeight>& terms,
-                                      const Groups& groups) const {
-  const at::Tensor sums =
-      at::zeros({std::ssize(terms)}, at::TensorOptions(groups.device()).dtype(at::kDouble));
-  for (int64_t index = 0; index < std::ssize(terms); ++index) {
-    const auto own = sums_.find(terms[index].name);
-    if (own != sums_.end()) sums[index].copy_(own->second);
+Sums Tally::sums(const Task& task, const Groups& groups) const {
+  std::vector<Counter> counters = task.counters();
+  for (const TermWeight& term : task.terms()) counters.push_back({.name = term.name});
+
+  const auto options = at::TensorOptions(groups.device()).dtype(at::kDouble);
+  std::vector<at::Tensor> parts;
+  for (const auto& [name, size] : counters) {
+    const auto own = sums_.find(name);
+    parts.push_back(own != sums_.end() ? own->second.reshape({size}) : at::zeros({size}, options));
   }
-  groups.along(Axis::world).all_reduce(sums, Reduction::sum, "losses").wait();
-  const at::Tensor on_host = ops::read_back(sums);
-  const double* first = on_host.const_data_ptr<double>();
-  return {first, first + on_host.numel()};
+  const at::Tensor joined = at::cat(parts);
+  groups.along(Axis::world).all_reduce(joined, Reduction::sum, "losses").wait();
+
+  const at::Tensor on_host = ops::read_back(joined);
+  const double* next = on_host.const_data_ptr<double>();
+  Sums sums;
+  for (const auto& [name, size] : counters) {
+    sums[name].assign(next, next + size);
+    next += size;
+  }
+  return sums;
 }
 
 Statistics Tally::statistics(const Groups& groups) const {
@@ -47,6 +63,11 @@ Statistics Tally::statistics(const Groups& groups) const {
   }
   for (Handle& reduction : reductions) reduction.wait();
   return reduced;
+}
+
+double denominator_of(const Task& task, size_t term, const Counts& counts, const Sums& sums) {
+  const std::optional<std::string> late = task.late_denominator();
+  return late ? sums.at(*late).front() : static_cast<double>(counts.terms[term]);
 }
 
 Counts& operator+=(Counts& total, const Counts& more) {

@@ -16,16 +16,24 @@ class Tally {
  public:
   void add(const Flow& flow);
 
-  /// Each term's numerator over all ranks. Collective.
-  std::vector<double> numerators(const std::vector<TermWeight>& terms, const Groups& groups) const;
+  /// Takes in another's terms and counters.
+  void add_sums(const Tally& other);
+
+  /// Over all ranks, from one reduction in fp64. Collective.
+  Sums sums(const Task& task, const Groups& groups) const;
 
   /// Reduced over the stage. Collective.
   Statistics statistics(const Groups& groups) const;
 
  private:
+  void add_sum(const std::string& name, const at::Tensor& part);
+
   std::map<std::string, at::Tensor> sums_;
   std::map<std::string, Statistic> statistics_;
 };
+
+/// What a term's numerator is divided by.
+double denominator_of(const Task& task, size_t term, const Counts& counts, const Sums& sums);
 
 Counts& operator+=(Counts& total, const Counts& more);
 

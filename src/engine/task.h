@@ -26,6 +26,15 @@ struct TermWeight {
   double weight = 1;
 };
 
+/// Numbers that the forward passes count beside the terms, such as hits by slot.
+struct Counter {
+  std::string name;
+  int64_t size = 1;
+};
+
+/// The terms' numerators and the counters, by name, summed over all passes and ranks.
+using Sums = std::map<std::string, std::vector<double>>;
+
 /// Some consecutive rows of the training or the evaluation data.
 struct BatchRequest {
   Purpose purpose = Purpose::training;
@@ -69,6 +78,15 @@ class Task {
   virtual const Plan& plan() const = 0;
   /// The first is the task's own loss.
   virtual const std::vector<TermWeight>& terms() const = 0;
+
+  virtual std::vector<Counter> counters() const { return {}; }
+  /// For a task of one term whose denominator only the forward passes know: the counter that
+  /// replaces the count, in the loss and in the gradients.
+  virtual std::optional<std::string> late_denominator() const { return std::nullopt; }
+  /// Further fields for the line of a step or an evaluation in metrics.jsonl.
+  virtual Json metrics(const Sums& /*sums*/, Purpose /*purpose*/) const { return Json::object(); }
+  /// What a row holds, as in "1024 tokens".
+  virtual std::string describe_row() const = 0;
 
   /// The same model with every feature but narrow, on fresh weights and generated data. `small` is
   /// the rehearsal's recipe, whose degrees it must fit; it adapts the keys that concern it.

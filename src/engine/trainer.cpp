@@ -19,8 +19,17 @@ namespace lockstep {
 namespace {
 
 /// A step without targets has a loss of zero, and no gradient.
-double per_count(double amount, int64_t count) {
-  return count > 0 ? amount / static_cast<double>(count) : 0;
+double per_count(double amount, double count) { return count > 0 ? amount / count : 0; }
+
+/// The backward passes divided by the count that was known beforehand.
+void apply_late_denominator(const Task& task, const Counts& counts, const Sums& sums,
+                            const ParamStore& store) {
+  if (!task.late_denominator()) return;
+  const double correction =
+      per_count(static_cast<double>(counts.terms.front()), denominator_of(task, 0, counts, sums));
+  for (const Shard& shard : store.shards()) {
+    if (shard.grad.defined()) shard.grad.mul_(correction);
+  }
 }
 
 }  // namespace
@@ -55,6 +64,7 @@ void Trainer::resume(const Checkpoint& checkpoint) {
         checkpoint.path().string(), progress_.step, progress_.rows,
         recipe_.train.epochs ? "epochs" : "steps");
   }
+  if (task_.plan().model.borrows_weights()) task_.load_initial_weights(store_);
   // A finished run needs no optimizer state, and may have been saved without.
   checkpoint.load(task_.plan(), progress_.step < schedule_.steps ? state() : store_.state());
   store_.refresh();
@@ -101,18 +111,21 @@ StepReport Trainer::step(const StepScript& script, const Observers& observers) {
   const Counts counts = summed_over_data(own, groups_);
 
   const Tally tally = accumulate_gradients(requests, counts, script, observers);
+  const Sums sums = tally.sums(task_, groups_);
+  apply_late_denominator(task_, counts, sums, store_);
   for (Observer* observer : observers) observer->on_gradients(number, store_);
 
   StepReport report{
       .progress = {number, progress_.rows + counts.rows, progress_.samples + counts.samples,
                    progress_.tokens + counts.tokens},
       .counts = counts,
+      .metrics = task_.metrics(sums, Purpose::training),
       .grad_norm = gradient_norm(store_, groups_),
       .lr = learning_rate(recipe_, schedule_.steps, number)};
-  const std::vector<double> numerators = tally.numerators(task_.terms(), groups_);
-  for (size_t term = 0; term < numerators.size(); ++term) {
-    report.losses.emplace_back(task_.terms()[term].name,
-                               per_count(numerators[term], counts.terms[term]));
+  for (size_t term = 0; term < task_.terms().size(); ++term) {
+    const std::string& name = task_.terms()[term].name;
+    const double denominator = denominator_of(task_, term, counts, sums);
+    report.losses.emplace_back(name, per_count(sums.at(name).front(), denominator));
   }
   require_finite(report);
   update(report, tally);
@@ -147,7 +160,7 @@ Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, c
   };
   for (size_t term = 0; term < counts.terms.size(); ++term) {
     const auto& [name, weight] = task_.terms()[term];
-    training.term_scales[name] = per_count(weight, counts.terms[term]);
+    training.term_scales[name] = per_count(weight, static_cast<double>(counts.terms[term]));
   }
   const MicroBatchSource source = [&](int index) {
     return task_.micro_batch(requests[index], store_, groups_, training);

@@ -39,6 +39,8 @@ struct Flow {
   Bundle bundle;
   std::vector<Term> terms;
   std::vector<Statistic> statistics;
+  /// This rank's parts of the task's counters: vectors, detached, that add up as terms do.
+  std::map<std::string, at::Tensor> counters;
   /// If set, the unit goes on with its next segment once kExchangedRows has travelled.
   std::optional<Exchange> exchange;
 

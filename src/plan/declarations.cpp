@@ -1,8 +1,13 @@
 #include "plan/declarations.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace lockstep {
+
+bool Declarations::borrows_weights() const {
+  return std::ranges::find(params, ParamKind::borrowed, &ParamSpec::kind) != params.end();
+}
 
 int64_t Declarations::trained_elements() const {
   int64_t total = 0;

@@ -55,6 +55,7 @@ struct Declarations {
 
   /// The elements of all trained parameters.
   int64_t trained_elements() const;
+  bool borrows_weights() const;
 };
 
 /// Where a block declares its parameters: under a prefix, in one unit.

@@ -17,8 +17,10 @@ using ParamId = int;
 
 enum class ParamKind : uint8_t {
   trained,
-  frozen,  ///< Sharded and saved as a trained one is, but it has no gradient.
-  buffer,  ///< Saved, never sharded, and changed only by an update rule.
+  frozen,    ///< Sharded and saved as a trained one is, but it has no gradient.
+  borrowed,  ///< Frozen, and part of another model, whose files are read at each start: never
+             ///< saved.
+  buffer,    ///< Saved, never sharded, and changed only by an update rule.
 };
 
 /// The dtype that operations see. The master copy of a real-valued parameter is always fp32.
@@ -65,6 +67,10 @@ struct StridedRows {
 struct NormalInit {
   double deviation = 0;
 };
+/// Uniform within ±bound.
+struct UniformInit {
+  double bound = 0;
+};
 /// Element i starts as values[i mod size].
 struct ConstantInit {
   std::vector<float> values{0};
@@ -73,7 +79,7 @@ struct ConstantInit {
 struct CyclicInit {
   int64_t modulus = 1;
 };
-using Init = std::variant<ConstantInit, NormalInit, CyclicInit>;
+using Init = std::variant<ConstantInit, NormalInit, UniformInit, CyclicInit>;
 
 /// All that is known about a parameter. Everywhere else it is handled as its logical matrix:
 /// a vector [n] is n × 1, and a stack [experts, rows, columns] is (experts·rows) × columns.

@@ -43,9 +43,6 @@ class Binder {
   }
 
   [[noreturn]] void refuse_key(const Node& entry, const std::vector<std::string>& names) const {
-    if (entry.key == "draft") {
-      throw BadValue("unsupported", entry, "draft models are not implemented; remove the section");
-    }
     throw BadValue("unknown-key", entry, explain_unknown(entry.key, names));
   }
 
@@ -135,6 +132,8 @@ Recipe bind_recipe(const Node& tree, const std::string& file, Findings& findings
   recipe.file = file;
   recipe.output = Path("runs") / Path(file).stem();
   recipe.model.config = from_json(Json::object(), recipe.origin("model.config"));
+  recipe.draft.export_rope_scaling =
+      from_json(Json::object(), recipe.origin("draft.export_rope_scaling"));
   Binder(recipe, findings).bind_section(tree, "");
   check_rivals(recipe, findings);
   check_schedule(recipe, findings);

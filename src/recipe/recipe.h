@@ -10,6 +10,8 @@
 
 #include "base/files.h"
 #include "base/finding.h"
+#include "recipe/draft_settings.h"
+#include "recipe/flux_settings.h"
 #include "recipe/node.h"
 
 // The typed recipe. Members are named as their keys, and their initial values are the defaults.
@@ -26,7 +28,7 @@ struct LayerRange {
 };
 using LayerRanges = std::vector<LayerRange>;
 
-enum class TaskKind : uint8_t { lm };
+enum class TaskKind : uint8_t { lm, dflash, flux };
 enum class DeviceChoice : uint8_t { automatic, cpu, cuda };
 enum class Precision : uint8_t { fp32, bf16 };
 
@@ -66,6 +68,7 @@ struct DataSettings {
   EvalData eval;
   std::map<std::string, std::string> columns;  ///< Our name → the file's.
   std::optional<std::string> tokenizer;
+  std::optional<std::string> chat_template;  ///< A Jinja file, in place of the tokenizer's.
   int64_t seq_length = 1024;
   bool shuffle = true;
   bool pack = true;
@@ -207,6 +210,9 @@ struct CheckpointSettings {
 
 struct EvalSettings {
   int64_t every = 0;
+  std::optional<int64_t> every_samples;  ///< Replaces `every`.
+  std::optional<int64_t> samples;        ///< How many an evaluation reads. Unset: all.
+  std::optional<double> target_loss;     ///< The run stops at an evaluation that reaches it.
 };
 
 struct ProfileSettings {
@@ -233,6 +239,11 @@ struct Recipe {
   MoeSettings moe;
   MtpSettings mtp;
   LoraSettings lora;
+  DraftSettings draft;
+  StreamSettings stream;
+  ServeSettings serve;
+  FluxSettings flux;
+  MlperfSettings mlperf;
   ParallelSettings parallel;
   CheckpointSettings checkpoint;
   EvalSettings eval;

@@ -3,48 +3,16 @@
 #include <algorithm>
 
 #include "recipe/compounds.h"
+#include "recipe/setting_table.h"
 #include "recipe/sources.h"
 #include "recipe/values.h"
 
 namespace lockstep {
 namespace {
 
-class Table {
- public:
-  template <typename T>
-  void add(std::string_view name, T& member, const ValueType<T>& type, std::string doc,
-           std::optional<Condition> condition = std::nullopt) {
-    settings_.push_back({join_keys(section_, name), std::move(doc), type.description,
-                         [&member, read = type.read](const Node& node) { member = read(node); },
-                         [&member, write = type.write] { return write(member); },
-                         std::move(condition)});
-  }
-
-  /// The keys that follow are inside this section.
-  void enter(std::string section) { section_ = std::move(section); }
-
-  std::vector<Setting> take() { return std::move(settings_); }
-
- private:
-  std::string section_;
-  std::vector<Setting> settings_;
-};
-
 bool reads_megatron_corpus(const DataSettings& data) {
   return std::ranges::any_of(data.train, is_megatron_corpus) ||
          std::ranges::any_of(data.eval.sources, is_megatron_corpus);
-}
-
-ValueType<TaskKind> task_kind() {
-  const auto known = choice<TaskKind>({"lm"});
-  const auto read = [=](const Node& node) {
-    if (node.scalar == "dflash" || node.scalar == "flux") {
-      throw BadValue("unsupported", node,
-                     fmt::format("{} is not implemented; the only task is lm", spelling(node)));
-    }
-    return known.read(node);
-  };
-  return {known.description, read, known.write};
 }
 
 ValueType<std::map<std::string, std::string>> styles_by_pattern() {
@@ -61,8 +29,9 @@ ValueType<std::map<std::string, std::string>> styles_by_pattern() {
   return {description, read, [](const Styles& styles) { return Json(styles); }};
 }
 
-void add_run(Table& table, Recipe& recipe) {
-  table.add("task", recipe.task, task_kind(), "What is trained: a language model.");
+void add_run(SettingTable& table, Recipe& recipe) {
+  table.add("task", recipe.task, choice<TaskKind>({"lm", "dflash", "flux"}),
+            "What is trained: a language model, a [draft](drafts.md) for one, or [Flux](flux.md).");
   table.add("output", recipe.output, folder(),
             "Where metrics, checkpoints and the export go. NAME is the recipe file's.");
   table.add("seed", recipe.seed, whole(0), "Decides initial weights, sample order and dropout.");
@@ -77,7 +46,7 @@ void add_run(Table& table, Recipe& recipe) {
             "Overrides the config of `from`, or is the whole model without it. A null stays null.");
 }
 
-void add_data(Table& table, DataSettings& data) {
+void add_data(SettingTable& table, DataSettings& data) {
   table.enter("data");
   table.add("train", data.train, data_sources(),
             "Text (.txt), JSON Lines (.jsonl), Parquet, or the prefix of a .bin/.idx corpus.");
@@ -86,6 +55,8 @@ void add_data(Table& table, DataSettings& data) {
   table.add("columns", data.columns, column_names(), "The file's own name for each column.");
   table.add("tokenizer", data.tokenizer, optional(text("a name, a folder, or bytes")),
             "Unset: the model's own.");
+  table.add("chat_template", data.chat_template, optional(text("a file")),
+            "A Jinja chat template. Unset: the tokenizer's own.");
   table.add("seq_length", data.seq_length, whole(1, int64_t{1} << 24), "Tokens in a row.");
   table.add("shuffle", data.shuffle, flag(), "False takes samples in file order.");
   table.add(
@@ -95,7 +66,7 @@ void add_data(Table& table, DataSettings& data) {
             "Which tokens of a conversation, or of a prompt and its completion, are targets.");
 }
 
-void add_megatron(Table& table, DataSettings& data) {
+void add_megatron(SettingTable& table, DataSettings& data) {
   const Condition used{"the data is a .bin/.idx corpus", reads_megatron_corpus(data),
                        Severity::note};
   MegatronSettings& megatron = data.megatron;
@@ -119,7 +90,7 @@ void add_megatron(Table& table, DataSettings& data) {
             "Stops attention from crossing an `eod`.", used);
 }
 
-void add_train(Table& table, TrainSettings& train) {
+void add_train(SettingTable& table, TrainSettings& train) {
   table.enter("train");
   table.add("steps", train.steps, whole(1), "Optimizer steps.");
   table.add(
@@ -146,7 +117,7 @@ void add_train(Table& table, TrainSettings& train) {
             "The least number of pieces in which logits are made. It does not change the loss.");
 }
 
-void add_optimizer(Table& table, OptimizerSettings& optimizer) {
+void add_optimizer(SettingTable& table, OptimizerSettings& optimizer) {
   table.enter("optimizer");
   table.add("type", optimizer.type, choice<OptimizerKind>({"adamw", "muon"}),
             "`muon` takes the matrices and leaves the other parameters to AdamW.");
@@ -177,7 +148,7 @@ void add_optimizer(Table& table, OptimizerSettings& optimizer) {
             "Cap on the updates that a rank receives at once.", used);
 }
 
-void add_schedule(Table& table, ScheduleSettings& schedule) {
+void add_schedule(SettingTable& table, ScheduleSettings& schedule) {
   const bool warms_up = schedule.warmup_steps > 0 || schedule.warmup_ratio.value_or(0) > 0;
   table.enter("schedule");
   table.add("type", schedule.type,
@@ -197,7 +168,7 @@ void add_schedule(Table& table, ScheduleSettings& schedule) {
             {{"schedule.type is wsd", schedule.type == ScheduleKind::wsd}});
 }
 
-void add_losses(Table& table, MoeSettings& moe, MtpSettings& mtp) {
+void add_losses(SettingTable& table, MoeSettings& moe, MtpSettings& mtp) {
   table.enter("moe");
   table.add("balance_loss", moe.balance_loss, real(kNotNegative),
             "The weight of each router's load-balancing loss.");
@@ -213,7 +184,7 @@ void add_losses(Table& table, MoeSettings& moe, MtpSettings& mtp) {
             "The weight of the multi-token prediction loss, in a model that has the layer.");
 }
 
-void add_adapters(Table& table, LoraSettings& lora) {
+void add_adapters(SettingTable& table, LoraSettings& lora) {
   // Only a warning would let the run train all weights instead.
   const Condition used{"lora.rank or lora.from is set", lora.rank || lora.from, Severity::error};
   table.enter("lora");
@@ -231,7 +202,7 @@ void add_adapters(Table& table, LoraSettings& lora) {
             "A PEFT adapter to start from, which sets the ranks, alphas and targets.");
 }
 
-void add_parallel(Table& table, ParallelSettings& parallel) {
+void add_parallel(SettingTable& table, ParallelSettings& parallel) {
   const Condition pipelined{"parallel.pipeline is above 1", parallel.pipeline > 1, Severity::note};
   table.enter("parallel");
   table.add("tensor", parallel.tensor, parallel_degree(),
@@ -272,7 +243,7 @@ void add_parallel(Table& table, ParallelSettings& parallel) {
             whole(1, std::numeric_limits<int32_t>::max()), "How long a rank waits for another.");
 }
 
-void add_checkpoint(Table& table, CheckpointSettings& checkpoint) {
+void add_checkpoint(SettingTable& table, CheckpointSettings& checkpoint) {
   const Condition saving{"checkpoint.every is above 0", checkpoint.every > 0, Severity::note};
   table.enter("checkpoint");
   table.add("every", checkpoint.every, whole(0),
@@ -285,15 +256,23 @@ void add_checkpoint(Table& table, CheckpointSettings& checkpoint) {
             "A checkpoint to resume from when `output` has none of its own.");
 }
 
-void add_eval(Table& table, EvalSettings& eval, const DataSettings& data) {
+void add_eval(SettingTable& table, EvalSettings& eval, const DataSettings& data) {
   const bool is_split = data.megatron.split.size() > 1 && data.megatron.split[1] > 0;
+  const Condition has_data{"data.eval or data.megatron.split gives evaluation data",
+                           !data.eval.sources.empty() || data.eval.fraction || is_split};
   table.enter("eval");
   table.add("every", eval.every, whole(0), "Steps between evaluations. 0: once, at the end.",
-            {{"data.eval or data.megatron.split gives evaluation data",
-              !data.eval.sources.empty() || data.eval.fraction || is_split}});
+            has_data);
+  table.add("every_samples", eval.every_samples, optional(whole(1)),
+            "Training rows between evaluations, rounded up to whole steps, in place of `every`.",
+            has_data);
+  table.add("samples", eval.samples, optional(whole(1)),
+            "How many rows an evaluation reads, from the first. Unset: all.", has_data);
+  table.add("target_loss", eval.target_loss, optional(real(kAnyNumber)),
+            "The run ends at the first evaluation whose loss is this or less.", has_data);
 }
 
-void add_profile(Table& table, ProfileSettings& profile) {
+void add_profile(SettingTable& table, ProfileSettings& profile) {
   const Condition enabled{"profile.enabled is true", profile.enabled, Severity::note};
   table.enter("profile");
   table.add("enabled", profile.enabled, flag(), "Writes a Chrome trace.");
@@ -309,7 +288,7 @@ void add_profile(Table& table, ProfileSettings& profile) {
 }  // namespace
 
 std::vector<Setting> schema_of(Recipe& recipe) {
-  Table table;
+  SettingTable table;
   add_run(table, recipe);
   add_data(table, recipe.data);
   add_megatron(table, recipe.data);
@@ -318,6 +297,8 @@ std::vector<Setting> schema_of(Recipe& recipe) {
   add_schedule(table, recipe.schedule);
   add_losses(table, recipe.moe, recipe.mtp);
   add_adapters(table, recipe.lora);
+  add_draft_sections(table, recipe);
+  add_flux_sections(table, recipe);
   add_parallel(table, recipe.parallel);
   add_checkpoint(table, recipe.checkpoint);
   add_eval(table, recipe.eval, recipe.data);

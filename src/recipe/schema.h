@@ -41,6 +41,7 @@ struct Rivals {
   std::string_view replacement;
 };
 constexpr std::array kRivals{Rivals{"train.steps", "train.epochs"},
-                             Rivals{"schedule.warmup_steps", "schedule.warmup_ratio"}};
+                             Rivals{"schedule.warmup_steps", "schedule.warmup_ratio"},
+                             Rivals{"eval.every", "eval.every_samples"}};
 
 }  // namespace lockstep

@@ -6,6 +6,8 @@
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 #include "plan/batches.h"
+#include "tasks/dflash/task.h"
+#include "tasks/flux/task.h"
 #include "tasks/lm/task.h"
 
 namespace lockstep {
@@ -13,7 +15,9 @@ namespace {
 
 void check_paths(const Recipe& recipe, Findings& findings) {
   check_output(recipe, findings);
-  if (recipe.data.train.empty()) {
+  const bool reads_dump =
+      recipe.task == TaskKind::dflash && recipe.draft.states == StateSupply::offline;
+  if (recipe.data.train.empty() && !reads_dump) {
     findings.error("no-data", recipe.origin("data.train"),
                    "there is nothing to train on; name a file, as in data.train=plays.txt");
   }
@@ -64,6 +68,8 @@ std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findi
   std::unique_ptr<Task> task;
   switch (recipe.task) {
     case TaskKind::lm: task = plan_lm_task(recipe, ranks, findings); break;
+    case TaskKind::dflash: task = plan_dflash_task(recipe, ranks, findings); break;
+    case TaskKind::flux: task = plan_flux_task(recipe, ranks, findings); break;
   }
   if (task) {
     check_optimizer(recipe, task->plan().model, findings);

@@ -39,6 +39,13 @@ at::Tensor initial_values(const ParamSpec& spec, const Box& box, int64_t seed) {
       return deviation * stream.normal((row * columns) + column);
     });
   }
+  if (const auto* uniform = std::get_if<UniformInit>(&spec.init)) {
+    const RandomStream stream(seed, "initial " + spec.name);
+    return tabulate(box, [&](int64_t row, int64_t column) {
+      const double draw = stream.uniform((row * columns) + column);
+      return static_cast<float>(uniform->bound * ((2 * draw) - 1));
+    });
+  }
   if (const auto* cyclic = std::get_if<CyclicInit>(&spec.init)) {
     return tabulate(box,
                     [&](int64_t row, int64_t column) { return (row + column) % cyclic->modulus; });

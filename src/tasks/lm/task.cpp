@@ -60,6 +60,9 @@ class LmTask final : public Task {
 
   const Plan& plan() const override { return plan_; }
   const std::vector<TermWeight>& terms() const override { return terms_; }
+  std::string describe_row() const override {
+    return fmt::format("{} tokens", recipe_.data.seq_length);
+  }
 
   TaskMaker miniature(Recipe& small, Scale scale, Replacements& replacements) const override {
     ModelDescription description{

@@ -1,0 +1,7 @@
+#include "cli/prepare.h"
+
+namespace lockstep {
+
+void add_prepare_states_command(CLI::App& /*prepare*/, Invocation& /*invocation*/) {}
+
+}  // namespace lockstep

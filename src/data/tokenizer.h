@@ -39,4 +39,8 @@ class Tokenizer {
   std::optional<PythonHelper> helper_;
 };
 
+/// The id of the tokenizer's `mask_token`, if it names one. It reads the files without Python, and
+/// throws InputError if they name a token that they give no id.
+std::optional<int64_t> mask_token_of(const Path& tokenizer_folder);
+
 }  // namespace lockstep::data

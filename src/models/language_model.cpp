@@ -73,4 +73,8 @@ Shape LanguageModel::hidden_shape(int64_t local_tokens) const {
   return {local_tokens, config_.hyper->streams, config_.width};
 }
 
+at::Tensor tapped_state(const at::Tensor& hidden) {
+  return hidden.dim() == 3 ? hidden.mean(1) : hidden;
+}
+
 }  // namespace lockstep

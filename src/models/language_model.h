@@ -34,4 +34,8 @@ class LanguageModel {
   std::vector<std::unique_ptr<Segmented>> units_;
 };
 
+/// What a draft is shown of kHidden between two layers, as [tokens, width]: the residual stream,
+/// or the mean of several.
+at::Tensor tapped_state(const at::Tensor& hidden);
+
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "cli/ranks.h"
 #include "dialects/read.h"
+#include "engine/console.h"
 #include "engine/evaluation.h"
 #include "engine/metrics_log.h"
 #include "tasks/registry.h"
@@ -24,6 +25,7 @@ void print_result(const EvalReport& report, const std::string& weights, const Ev
     fmt::print("eval loss {:.6f} over {} samples ({} targets) with {}\n", report.loss,
                with_commas(report.counts.samples), with_commas(report.counts.terms.front()),
                weights);
+    if (!report.metrics.empty()) fmt::print("{}\n", describe_metrics(report.metrics));
     return;
   }
   Json result = to_json(report);
@@ -42,7 +44,7 @@ int eval(const EvalFlags& flags, const Invocation& invocation) {
   const std::string weights = recipe.model.from.value_or("fresh weights");
   return ranks.run(invocation, recipe, findings, [&](World& world, Console& console) {
     console.say(fmt::format("scoring {}", weights));
-    const EvalReport report = evaluate_initial_weights(*task, recipe.train.micro_batch, world);
+    const EvalReport report = evaluate_initial_weights(*task, recipe, world);
     if (world.rank() == 0) print_result(report, weights, flags);
   });
 }

@@ -1,10 +1,12 @@
 #include "engine/console.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <unistd.h>
 
 #include <cmath>
 #include <string>
+#include <vector>
 
 #include "base/text.h"
 
@@ -19,7 +21,31 @@ std::string as_duration(double seconds) {
   return fmt::format("{}d{:02}h", whole / 86'400, whole / 3600 % 24);
 }
 
+std::string as_metric(const Json& value) {
+  if (value.is_number_float()) return fmt::format("{:.5g}", value.get<double>());
+  if (!value.is_array()) return value.dump();
+  std::vector<std::string> items;
+  for (const Json& item : value) items.push_back(as_metric(item));
+  return fmt::format("{}", fmt::join(items, " "));
+}
+
+std::string as_speed(const StepReport& report) {
+  const bool has_tokens = report.counts.tokens > 0;
+  const auto amount =
+      static_cast<double>(has_tokens ? report.counts.tokens : report.counts.samples);
+  return fmt::format("{} {}/s", with_commas(std::llround(amount / report.seconds)),
+                     has_tokens ? "tokens" : "samples");
+}
+
 }  // namespace
+
+std::string describe_metrics(const Json& metrics) {
+  std::vector<std::string> lines;
+  for (const auto& [name, value] : metrics.items()) {
+    lines.push_back(fmt::format("  {}: {}", name, as_metric(value)));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
 
 Console::Console(std::FILE* stream)
     : stream_(stream), is_terminal_(stream != nullptr && isatty(fileno(stream)) != 0) {}
@@ -51,9 +77,8 @@ void Console::on_step(const StepReport& report) {
       std::lerp(usual_seconds_, report.seconds, usual_seconds_ > 0 ? kWeightOfNewest : 1);
   const int64_t step = report.progress.step;
   const std::string line = fmt::format(
-      "step {}/{}  loss {:.4f}  norm {:.3g}  lr {:.2e}  {} tokens/s  {} left", step, total_steps_,
-      report.losses.front().second, report.grad_norm, report.lr,
-      with_commas(std::llround(static_cast<double>(report.counts.tokens) / report.seconds)),
+      "step {}/{}  loss {:.4f}  norm {:.3g}  lr {:.2e}  {}  {} left", step, total_steps_,
+      report.losses.front().second, report.grad_norm, report.lr, as_speed(report),
       as_duration(usual_seconds_ * static_cast<double>(total_steps_ - step)));
   if (!is_terminal_) return say(line);
   fmt::print(stream_, "\r{}\x1b[K", line);
@@ -64,6 +89,7 @@ void Console::on_step(const StepReport& report) {
 void Console::on_evaluation(const EvalReport& report) {
   say(fmt::format("step {}  eval loss {:.4f} over {} samples", report.step, report.loss,
                   with_commas(report.counts.samples)));
+  if (!report.metrics.empty()) say(describe_metrics(report.metrics));
 }
 
 }  // namespace lockstep

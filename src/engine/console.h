@@ -2,12 +2,16 @@
 
 #include <cstdint>
 #include <cstdio>
+#include <string>
 #include <string_view>
 
 #include "base/finding.h"
 #include "engine/observer.h"
 
 namespace lockstep {
+
+/// A task's own metrics, an indented line for each.
+std::string describe_metrics(const Json& metrics);
 
 /// Progress and messages for a person. On a terminal one line is rewritten; in a log each step has
 /// a plain line of its own.

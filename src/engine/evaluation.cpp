@@ -1,13 +1,16 @@
 #include "engine/evaluation.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/executor.h"
 #include "engine/output.h"
 #include "plan/batches.h"
 #include "plan/degrees.h"
 #include "weights/checkpoint.h"
+#include "weights/model_source.h"
 
 namespace lockstep {
 namespace {
@@ -31,13 +34,44 @@ void warn_of_passed_over_weights(const Recipe& recipe, const std::optional<Path>
   }
 }
 
+void require_coverage(const Task& task, int64_t rows, const Counts& counts, const Sums& sums) {
+  if (counts.rows != rows) {
+    throw Error("the evaluation read {} of its {} rows, so its loss is not reported",
+                with_commas(counts.rows), with_commas(rows));
+  }
+  const std::optional<std::string> counter = task.sample_counter();
+  if (!counter) return;
+  const std::vector<double>& parts = sums.at(*counter);
+  const double scored = std::accumulate(parts.begin(), parts.end(), 0.0);
+  if (scored == static_cast<double>(counts.samples)) return;
+  throw Error("the evaluation scored {} of its {} samples, so its loss is not reported", scored,
+              counts.samples);
+}
+
+int64_t step_of_initial_weights(const Recipe& recipe) {
+  if (!recipe.model.from || !is_directory(Path(*recipe.model.from))) return 0;
+  const std::optional<ModelSource> source = find_weights(*recipe.model.from);
+  if (!source || source->kind != ModelSource::Kind::checkpoint) return 0;
+  return Checkpoint(*source->weights).progress().step;
+}
+
 }  // namespace
 
-EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
+int64_t rows_to_evaluate(const Task& task, const Recipe& recipe) {
+  const int64_t rows = task.rows(Purpose::evaluation);
+  return std::min(rows, recipe.eval.samples.value_or(rows));
+}
+
+bool reaches_target(const Recipe& recipe, double eval_loss) {
+  return recipe.eval.target_loss && eval_loss <= *recipe.eval.target_loss;
+}
+
+EvalReport evaluate(const Task& task, const Recipe& recipe, int64_t step, const Groups& groups,
                     ParamStore& store) {
   const Plan& plan = task.plan();
   const Group& data = groups.along(Axis::data);
-  const int64_t rows = task.rows(Purpose::evaluation);
+  const int64_t micro_batch = recipe.train.micro_batch;
+  const int64_t rows = rows_to_evaluate(task, recipe);
   // Every rank runs equally many; the rows past the end are padding.
   const int64_t micro_batches = divide_up(rows, micro_batch * data.size());
   // The first stage would otherwise run ahead without limit, and the others buffer all it sends.
@@ -50,7 +84,8 @@ EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
       const BatchRequest request{
           .purpose = Purpose::evaluation,
           .rows = micro_batch_rows(0, micro_batch, data.size(), data.rank(), first + index),
-          .row_limit = rows};
+          .row_limit = rows,
+          .step = step};
       counts += task.count(request);
       return task.micro_batch(request, store, groups, std::nullopt);
     };
@@ -65,8 +100,10 @@ EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups,
     throw InputError("the evaluation data has no target to score; check data.eval");
   }
   const Sums sums = tally.sums(task, groups);
+  require_coverage(task, rows, counts, sums);
   const double numerator = sums.at(task.terms().front().name).front();
-  return {.loss = numerator / denominator_of(task, 0, counts, sums),
+  return {.step = step,
+          .loss = numerator / denominator_of(task, 0, counts, sums),
           .counts = counts,
           .metrics = task.metrics(sums, Purpose::evaluation)};
 }
@@ -82,12 +119,12 @@ Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
   return recipe;
 }
 
-EvalReport evaluate_initial_weights(const Task& task, int64_t micro_batch, World& world) {
+EvalReport evaluate_initial_weights(const Task& task, const Recipe& recipe, World& world) {
   const Groups groups(task.plan(), world);
   ParamStore store(task.plan(), groups, Purpose::evaluation);
   task.load_initial_weights(store);
   store.refresh();
-  return evaluate(task, micro_batch, groups, store);
+  return evaluate(task, recipe, step_of_initial_weights(recipe), groups, store);
 }
 
 }  // namespace lockstep

@@ -8,14 +8,22 @@
 
 namespace lockstep {
 
-/// Scores every row of the task's evaluation data exactly once. Collective. The report's step is 0.
-EvalReport evaluate(const Task& task, int64_t micro_batch, const Groups& groups, ParamStore& store);
+/// All rows of the task's evaluation data, or the first `eval.samples`.
+int64_t rows_to_evaluate(const Task& task, const Recipe& recipe);
+
+bool reaches_target(const Recipe& recipe, double eval_loss);
+
+/// Scores each of those rows exactly once, with the weights after `step`, and throws if it counts
+/// another number. Collective.
+EvalReport evaluate(const Task& task, const Recipe& recipe, int64_t step, const Groups& groups,
+                    ParamStore& store);
 
 /// The recipe that starts from the weights at which training would resume, and leaves out what only
 /// training needs.
 Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings);
 
-/// evaluate() for the task's initial weights, with no memory spent on training.
-EvalReport evaluate_initial_weights(const Task& task, int64_t micro_batch, World& world);
+/// evaluate() for the task's initial weights, with no memory spent on training. If they are a
+/// checkpoint's, it is at that checkpoint's step, and otherwise at step 0.
+EvalReport evaluate_initial_weights(const Task& task, const Recipe& recipe, World& world);
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 #include "engine/metrics_log.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -25,7 +26,34 @@ Json parse_line(std::string_view text, const Path& file, int64_t number) {
   return line;
 }
 
+/// Visits the lines up to those of `last_step`, and returns their length. A last line without its
+/// end was cut short by a kill, after the checkpoint's step.
+size_t visit_lines(std::string_view text, const Path& file, int64_t last_step,
+                   const std::function<void(const Json&)>& visit) {
+  size_t length = 0;
+  for (int64_t number = 1;; ++number) {
+    const size_t end = text.find('\n', length);
+    if (end == std::string::npos) return length;
+    const Json line = parse_line(text.substr(length, end - length), file, number);
+    if (line["step"] > last_step) return length;
+    visit(line);
+    length = end + 1;
+  }
+}
+
 }  // namespace
+
+std::optional<double> logged_eval_loss(const Path& output, int64_t step) {
+  const Path file = output / "metrics.jsonl";
+  if (!exists(file)) return std::nullopt;
+  std::optional<double> loss;
+  visit_lines(read_file(file), file, step, [&](const Json& line) {
+    if (line["step"] == step && line.value("eval_loss", Json()).is_number()) {
+      loss = line["eval_loss"].get<double>();
+    }
+  });
+  return loss;
+}
 
 Json to_json(const StepReport& report) {
   Json line{{"step", report.progress.step}};
@@ -59,16 +87,8 @@ MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {
   remove_event_files(output / "tensorboard");
   events_.emplace(output / "tensorboard");
 
-  // A last line without its end was cut short by a kill, after the checkpoint's step.
-  size_t kept = 0;
-  for (int64_t number = 1;; ++number) {
-    const size_t end = earlier.find('\n', kept);
-    if (end == std::string::npos) break;
-    const Json line = parse_line(std::string_view(earlier).substr(kept, end - kept), file, number);
-    if (line["step"] > resumed_step) break;
-    record(line);
-    kept = end + 1;
-  }
+  const size_t kept =
+      visit_lines(earlier, file, resumed_step, [&](const Json& line) { record(line); });
   write_atomically(file, std::string_view(earlier).substr(0, kept));
   lines_.emplace(file, OutputFile::Mode::append);
 }
@@ -92,6 +112,7 @@ void MetricsLog::record(const Json& line) {
   totals_.least_rows = totals_.last_step.is_null() ? rows : std::min(totals_.least_rows, rows);
   totals_.most_rows = std::max(totals_.most_rows, rows);
   totals_.peak_bytes = std::max(totals_.peak_bytes, line.value("peak_bytes", int64_t{0}));
+  totals_.rows += rows;
   totals_.tokens += line.value("tokens", int64_t{0});
   totals_.seconds += line.value("seconds", 0.0);
   totals_.last_step = line;

@@ -14,11 +14,15 @@ namespace lockstep {
 Json to_json(const StepReport& report);
 Json to_json(const EvalReport& report);
 
+/// The loss that a run's metrics.jsonl has for an evaluation after `step`, if there was one.
+std::optional<double> logged_eval_loss(const Path& output, int64_t step);
+
 /// What the lines of a log add up to.
 struct LoggedTotals {
   int64_t least_rows = 0;  ///< In a step.
   int64_t most_rows = 0;
   int64_t peak_bytes = 0;
+  int64_t rows = 0;
   int64_t tokens = 0;
   double seconds = 0;
   Json last_step;

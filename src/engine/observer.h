@@ -29,6 +29,7 @@ struct EvalReport {
   double loss = 0;
   Counts counts;
   Json metrics = Json::object();  ///< The task's own.
+  bool reaches_target = false;    ///< Of `eval.target_loss`, so that the run ends here.
 };
 
 /// Follows a run on one rank.
@@ -46,6 +47,7 @@ class Observer {
   /// The gradients are complete, and not yet clipped.
   virtual void on_gradients(int64_t /*step*/, const ParamStore& /*store*/) {}
   virtual void on_step(const StepReport& /*report*/) {}
+  virtual void before_evaluation(const Progress& /*progress*/) {}
   virtual void on_evaluation(const EvalReport& /*report*/) {}
   /// After any evaluation of that step.
   virtual void after_step(const Progress& /*progress*/) {}

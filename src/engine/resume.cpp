@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "base/text.h"
+#include "engine/evaluation.h"
+#include "engine/metrics_log.h"
 #include "engine/output.h"
 #include "plan/batches.h"
 #include "recipe/resolved.h"
@@ -18,9 +20,20 @@ constexpr const char* kTrainingData = "training_data";
 
 /// Patterns for the keys that say how, where or for how long to train, and not what.
 std::vector<std::string> harmless_keys(const Recipe& recipe) {
-  std::vector<std::string> keys{
-      "output",    "device",    "parallel.*",       "checkpoint.*",      "eval.*",
-      "profile.*", "data.eval", "train.recompute*", "train.loss_chunks", "optimizer.muon.*_gb"};
+  std::vector<std::string> keys{"output",
+                                "device",
+                                "parallel.*",
+                                "checkpoint.*",
+                                "eval.*",
+                                "profile.*",
+                                "data.eval",
+                                "train.recompute*",
+                                "train.loss_chunks",
+                                "optimizer.muon.*_gb",
+                                "mlperf.*",
+                                "flux.eval_timesteps",
+                                "stream.*",
+                                "serve.*"};
   if (recipe.schedule.type == ScheduleKind::constant &&
       recipe.schedule.warmup_ratio.value_or(0) == 0) {
     keys.insert(keys.end(), {"train.steps", "train.epochs"});
@@ -52,10 +65,13 @@ void list_changes(const Json& before, const Json& now, const std::string& key,
 Json record_of_run(const Recipe& recipe, const Task& task) {
   const Json report = task.data_report();
   int64_t tokens = 0;
-  for (const Json& source : report.at("train")) tokens += source.value("tokens", int64_t{0});
+  for (const Json& source : report.is_object() ? report.value("train", Json()) : Json()) {
+    if (source.is_object()) tokens += source.value("tokens", int64_t{0});
+  }
   Json record = to_json(recipe);
-  record[kTrainingData] =
-      fmt::format("{} rows with {} tokens", task.rows(Purpose::training), tokens);
+  const int64_t rows = task.rows(Purpose::training);
+  record[kTrainingData] = tokens > 0 ? fmt::format("{} rows with {} tokens", rows, tokens)
+                                     : fmt::format("{} rows", rows);
   return record;
 }
 
@@ -66,10 +82,17 @@ std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, const Group
   return open_verified(*recipe.checkpoint.resume_from, groups);
 }
 
+bool has_reached_target(const Recipe& recipe, const Checkpoint& checkpoint) {
+  if (!recipe.eval.target_loss) return false;
+  const std::optional<double> loss = logged_eval_loss(recipe.output, checkpoint.progress().step);
+  return loss && reaches_target(recipe, *loss);
+}
+
 void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint& checkpoint,
                        Findings& findings) {
   const Progress& done = checkpoint.progress();
   const bool is_finished =
+      has_reached_target(recipe, checkpoint) ||
       schedule_batches(recipe.train, task.rows(Purpose::training), done).steps == done.step;
   const std::vector<std::string> harmless = harmless_keys(recipe);
   // A key that did not exist when the checkpoint was written had its default.

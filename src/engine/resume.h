@@ -18,6 +18,9 @@ Json record_of_run(const Recipe& recipe, const Task& task);
 std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, const Groups& groups,
                                                Findings& findings);
 
+/// Whether the run's own log says that the checkpoint's weights reach `eval.target_loss`.
+bool has_reached_target(const Recipe& recipe, const Checkpoint& checkpoint);
+
 /// Reports where the checkpoint was trained with other mathematics than this run's. That is a
 /// warning, unless the export would claim what was not trained: the model differs, or no step is
 /// left.

@@ -21,7 +21,7 @@
 namespace lockstep {
 namespace {
 
-/// Saves at the recipe's interval and at the last step.
+/// Saves at the recipe's interval and when the run ends.
 class Saver final : public Observer {
  public:
   Saver(const Recipe& recipe, const Trainer& trainer, CheckpointContext context)
@@ -32,7 +32,7 @@ class Saver final : public Observer {
 
   void after_step(const Progress& progress) override {
     if (every_ == 0) return;
-    if (progress.step % every_ == 0 || progress.step == trainer_.total_steps()) {
+    if (progress.step % every_ == 0 || trainer_.is_finished()) {
       writer_.save(progress, trainer_.state());
     } else {
       writer_.poll();
@@ -83,7 +83,9 @@ ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trai
   ModelFiles files = task.model_files();
   if (checkpoint) {
     console.say(fmt::format("resuming from {}", checkpoint->path().string()));
-    trainer.resume(*checkpoint);
+    const bool is_reached = trainer.groups().rank() == 0 && has_reached_target(recipe, *checkpoint);
+    const bool all_stop = largest_over_ranks(is_reached ? 1 : 0, trainer.groups(), "target") > 0;
+    trainer.resume(*checkpoint, all_stop ? Target::reached : Target::open);
     files.dtypes = checkpoint->dtypes();
     files.carried = checkpoint->carried();
   } else {
@@ -123,6 +125,10 @@ void run_training(const Task& task, const Recipe& recipe, World& world, Console&
   }
 
   trainer.train_to(trainer.total_steps(), observers);
+  if (trainer.target() == Target::reached) {
+    console.say(fmt::format("step {} reached eval.target_loss, which is {}",
+                            trainer.progress().step, *recipe.eval.target_loss));
+  }
   export_model(export_folder(recipe), context, trainer.store(), saver.finish());
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "engine/evaluation.h"
 #include "recipe/resolved.h"
 
 namespace lockstep {
@@ -27,6 +28,21 @@ Layout layout_of(const Groups& groups) {
 
 Json field(const Json& line, const char* name) {
   return line.is_object() ? line.value(name, Json()) : Json();
+}
+
+/// Only rows of text have a configured number of tokens.
+void add_amounts(Json& summary, const Recipe& recipe, const Trainer& trainer,
+                 const LoggedTotals& logged) {
+  const int64_t rows = trainer.schedule().rows;
+  summary["rows"] = beside(rows, trainer.progress().rows);
+  if (recipe.task != TaskKind::flux) {
+    summary["tokens"] = beside(rows * recipe.data.seq_length, trainer.progress().tokens);
+  }
+  if (logged.seconds <= 0) return;
+  summary["rows_per_second"] = static_cast<double>(logged.rows) / logged.seconds;
+  if (logged.tokens > 0) {
+    summary["tokens_per_second"] = static_cast<double>(logged.tokens) / logged.seconds;
+  }
 }
 
 }  // namespace
@@ -55,13 +71,12 @@ Json summarise(const Recipe& recipe, const Task& task, const Trainer& trainer,
       {"steps", beside(trainer.total_steps(), progress.step)},
       {"epochs", beside(recipe.train.epochs ? Json(*recipe.train.epochs) : Json(), passes)},
       {"global_batch", beside(recipe.train.global_batch, logged.most_rows)},
-      {"tokens", beside(trainer.schedule().rows * recipe.data.seq_length, progress.tokens)},
       {"parameters", beside(plan.model.trained_elements(), owned_elements)},
       {"ranks", beside(plan.mesh.size(Axis::world), trainer.groups().along(Axis::world).size())},
       {"layout", beside(to_json(plan.mesh.layout()), to_json(layout_of(trainer.groups())))},
       {"device", beside(to_json(recipe)["device"], trainer.groups().device().str())},
       {"eval_rows",
-       beside(task.rows(Purpose::evaluation), field(logged.last_evaluation, "eval_rows"))},
+       beside(rows_to_evaluate(task, recipe), field(logged.last_evaluation, "eval_rows"))},
       {"samples", progress.samples},
       {"least_global_batch", logged.least_rows},
       {"loss", field(logged.last_step, "loss")},
@@ -70,9 +85,11 @@ Json summarise(const Recipe& recipe, const Task& task, const Trainer& trainer,
       {"step_seconds", logged.seconds},
       {"peak_bytes", logged.peak_bytes},
       {"data", task.data_report()}};
-  if (logged.seconds > 0) {
-    summary["tokens_per_second"] = static_cast<double>(logged.tokens) / logged.seconds;
+  if (recipe.eval.target_loss) {
+    summary["target_loss"] = beside(*recipe.eval.target_loss, summary["eval_loss"]);
+    summary["reached_target"] = trainer.target() == Target::reached;
   }
+  add_amounts(summary, recipe, trainer, logged);
   return summary;
 }
 

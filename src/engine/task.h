@@ -43,6 +43,8 @@ struct BatchRequest {
   int64_t row_limit = std::numeric_limits<int64_t>::max();
   /// Asks for rows that cost the most memory and work, in place of any data.
   bool is_shape_only = false;
+  /// The step that trains on the rows. For an evaluation, the last step that the weights have had.
+  int64_t step = 0;
 };
 
 /// What batches hold, padding aside.
@@ -83,6 +85,9 @@ class Task {
   /// For a task of one term whose denominator only the forward passes know: the counter that
   /// replaces the count, in the loss and in the gradients.
   virtual std::optional<std::string> late_denominator() const { return std::nullopt; }
+  /// A counter whose elements add up to the samples that an evaluation's forward passes scored.
+  /// The evaluation fails unless those are the samples that it asked for.
+  virtual std::optional<std::string> sample_counter() const { return std::nullopt; }
   /// Further fields for the line of a step or an evaluation in metrics.jsonl.
   virtual Json metrics(const Sums& /*sums*/, Purpose /*purpose*/) const { return Json::object(); }
   /// What a row holds, as in "1024 tokens".

@@ -54,9 +54,14 @@ void Trainer::start() {
   store_.refresh();
 }
 
-void Trainer::resume(const Checkpoint& checkpoint) {
-  progress_ = checkpoint.progress();
+void Trainer::reschedule() {
   schedule_ = schedule_batches(recipe_.train, task_.rows(Purpose::training), progress_);
+}
+
+void Trainer::resume(const Checkpoint& checkpoint, Target target) {
+  progress_ = checkpoint.progress();
+  target_ = target;
+  reschedule();
   if (progress_.step > schedule_.steps || progress_.rows > schedule_.row_limit) {
     throw Error(
         "{} is at step {} and row {}, past the end of this run; raise train.{}, or choose another "
@@ -66,7 +71,7 @@ void Trainer::resume(const Checkpoint& checkpoint) {
   }
   if (task_.plan().model.borrows_weights()) task_.load_initial_weights(store_);
   // A finished run needs no optimizer state, and may have been saved without.
-  checkpoint.load(task_.plan(), progress_.step < schedule_.steps ? state() : store_.state());
+  checkpoint.load(task_.plan(), is_finished() ? store_.state() : state());
   store_.refresh();
 }
 
@@ -77,27 +82,36 @@ std::vector<StateTensor> Trainer::state() const {
 }
 
 void Trainer::train_to(int64_t last_step, const Observers& observers) {
-  while (progress_.step < last_step) {
+  while (progress_.step < last_step && target_ == Target::open) {
     for (Observer* observer : observers) observer->before_step(progress_.step + 1);
-    const auto micro_batches = static_cast<int>(requests_of_step().size());
+    const auto micro_batches = static_cast<int>(requests_of_step(/*is_shape_only=*/false).size());
     std::vector<Program> programs =
         make_programs(task_.plan().pipeline, micro_batches, Purpose::training);
     const StepReport report = step({std::move(programs[groups_.stage()])}, observers);
     for (Observer* observer : observers) observer->on_step(report);
-    if (is_evaluation_due()) evaluate(observers);
+    if (is_evaluation_due(report)) evaluate(observers);
     for (Observer* observer : observers) observer->after_step(progress_);
   }
 }
 
-bool Trainer::is_evaluation_due() const {
+bool Trainer::is_evaluation_due(const StepReport& report) const {
   if (task_.rows(Purpose::evaluation) == 0) return false;
-  const int64_t every = recipe_.eval.every;
-  return progress_.step == schedule_.steps || (every > 0 && progress_.step % every == 0);
+  if (progress_.step == schedule_.steps) return true;
+  if (const std::optional<int64_t> rows = recipe_.eval.every_samples) {
+    return progress_.rows / *rows > (progress_.rows - report.counts.rows) / *rows;
+  }
+  return recipe_.eval.every > 0 && progress_.step % recipe_.eval.every == 0;
 }
 
 void Trainer::evaluate(const Observers& observers) {
-  EvalReport report = lockstep::evaluate(task_, recipe_.train.micro_batch, groups_, store_);
-  report.step = progress_.step;
+  for (Observer* observer : observers) observer->before_evaluation(progress_);
+  EvalReport report = lockstep::evaluate(task_, recipe_, progress_.step, groups_, store_);
+  if (recipe_.eval.target_loss) {
+    // One decision for all, even if a backend's sums differ in the last bit between ranks.
+    const int64_t own = reaches_target(recipe_, report.loss) ? 1 : 0;
+    report.reaches_target = largest_over_ranks(own, groups_, "target loss") > 0;
+  }
+  if (report.reaches_target) target_ = Target::reached;
   for (Observer* observer : observers) observer->on_evaluation(report);
 }
 
@@ -105,7 +119,7 @@ StepReport Trainer::step(const StepScript& script, const Observers& observers) {
   const auto start = std::chrono::steady_clock::now();
   memory_.reset_peak();
   const int64_t number = progress_.step + 1;
-  const std::vector<BatchRequest> requests = requests_of_step();
+  const std::vector<BatchRequest> requests = requests_of_step(script.is_shape_only);
   Counts own;
   for (const BatchRequest& request : requests) own += task_.count(request);
   const Counts counts = summed_over_data(own, groups_);
@@ -136,7 +150,7 @@ StepReport Trainer::step(const StepScript& script, const Observers& observers) {
   return report;
 }
 
-std::vector<BatchRequest> Trainer::requests_of_step() const {
+std::vector<BatchRequest> Trainer::requests_of_step(bool is_shape_only) const {
   const Group& data = groups_.along(Axis::data);
   const int64_t micro_batch = recipe_.train.micro_batch;
   const int64_t count =
@@ -146,7 +160,8 @@ std::vector<BatchRequest> Trainer::requests_of_step() const {
     requests[index] = {
         .rows = micro_batch_rows(progress_.rows, micro_batch, data.size(), data.rank(), index),
         .row_limit = schedule_.row_limit,
-        .is_shape_only = groups_.device().is_meta()};
+        .is_shape_only = is_shape_only || groups_.device().is_meta(),
+        .step = progress_.step + 1};
   }
   return requests;
 }

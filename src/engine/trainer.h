@@ -28,7 +28,11 @@ struct StateBytes {
 struct StepScript {
   Program program;
   AssumedRouting assumed_routing = AssumedRouting::balanced;
+  bool is_shape_only = false;  ///< Reads no data, as on the Meta device.
 };
+
+/// Whether an evaluation has reached `eval.target_loss`.
+enum class Target : uint8_t { open, reached };
 
 /// One rank's part of a run, and the one step loop. It touches no file of the run. All ranks make
 /// the same calls, on the thread that constructed it.
@@ -38,9 +42,11 @@ class Trainer {
 
   /// One of these two comes before training.
   void start();
-  void resume(const Checkpoint& checkpoint);
+  void resume(const Checkpoint& checkpoint, Target target = Target::open);
+  /// For a task whose data was opened after this was constructed.
+  void reschedule();
 
-  /// Trains until that step has ended, evaluating where the recipe says.
+  /// Trains until that step has ended or the target is reached, evaluating where the recipe says.
   void train_to(int64_t last_step, const Observers& observers);
   void evaluate(const Observers& observers);
   /// The next step alone. The program must cover all its micro-batches.
@@ -48,6 +54,8 @@ class Trainer {
 
   const BatchSchedule& schedule() const { return schedule_; }
   int64_t total_steps() const { return schedule_.steps; }
+  Target target() const { return target_; }
+  bool is_finished() const { return target_ == Target::reached || progress_.step == total_steps(); }
   const Progress& progress() const { return progress_; }
   const Groups& groups() const { return groups_; }
   const ParamStore& store() const { return store_; }
@@ -58,12 +66,12 @@ class Trainer {
   std::vector<StateTensor> state() const;
 
  private:
-  std::vector<BatchRequest> requests_of_step() const;
+  std::vector<BatchRequest> requests_of_step(bool is_shape_only) const;
   Tally accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
                              const StepScript& script, const Observers& observers);
   void update(const StepReport& report, const Tally& tally);
   void require_finite(const StepReport& report) const;
-  bool is_evaluation_due() const;
+  bool is_evaluation_due(const StepReport& report) const;
 
   const Task& task_;
   const Recipe& recipe_;
@@ -74,6 +82,7 @@ class Trainer {
   std::unique_ptr<Optimizer> optimizer_;
   StateBytes state_bytes_;
   Progress progress_;
+  Target target_ = Target::open;
 };
 
 }  // namespace lockstep

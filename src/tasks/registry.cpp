@@ -1,6 +1,7 @@
 #include "tasks/registry.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "engine/output.h"
 #include "engine/profiler.h"
 #include "optim/optimizer.h"
@@ -29,6 +30,23 @@ void check_paths(const Recipe& recipe, Findings& findings) {
   }
 }
 
+void check_evaluation_size(const Recipe& recipe, int64_t rows, Purpose purpose,
+                           Findings& findings) {
+  const EvalSettings& eval = recipe.eval;
+  const bool is_wanted = eval.every > 0 || eval.every_samples || eval.target_loss;
+  if (rows == 0 && (purpose == Purpose::evaluation || is_wanted)) {
+    findings.add({purpose == Purpose::evaluation ? Severity::error : Severity::warning, "no-data",
+                  recipe.origin("data.eval"),
+                  "there is nothing to evaluate; name a file, or a fraction of data.train"});
+  }
+  if (rows == 0 || !eval.samples || *eval.samples <= rows) return;
+  const Origin origin = recipe.origin("eval.samples");
+  findings.error("eval-samples", origin,
+                 fmt::format("is {}, but the evaluation data has {}; give eval.samples={}, or "
+                             "null for all",
+                             with_commas(*eval.samples), counted(rows, "row"), rows));
+}
+
 std::unique_ptr<Task> plan_after(const Recipe& recipe, int ranks, bool is_unreadable,
                                  Findings& findings) {
   std::unique_ptr<Task> task;
@@ -47,12 +65,7 @@ std::unique_ptr<Task> plan_after(const Recipe& recipe, int ranks, bool is_unread
 
 void check_against_data(const Recipe& recipe, const Task& task, Purpose purpose,
                         Findings& findings) {
-  if (task.rows(Purpose::evaluation) == 0 &&
-      (purpose == Purpose::evaluation || recipe.eval.every > 0)) {
-    findings.add({purpose == Purpose::evaluation ? Severity::error : Severity::warning, "no-data",
-                  recipe.origin("data.eval"),
-                  "there is nothing to evaluate; name a file, or a fraction of data.train"});
-  }
+  check_evaluation_size(recipe, task.rows(Purpose::evaluation), purpose, findings);
   if (purpose == Purpose::evaluation) return;
   const int64_t steps = schedule_batches(recipe.train, task.rows(Purpose::training)).steps;
   check_against_steps(recipe, task, steps, findings);

@@ -20,6 +20,7 @@ struct RopeConfig {
   std::vector<float> frequencies;  ///< Radians a position, for each pair of channels.
   double amplitude = 1;
   ops::RopePairs pairing = ops::RopePairs::halves;
+  double theta = 0;  ///< The base of the frequencies, before any scaling.
 
   int64_t width() const { return 2 * std::ssize(frequencies); }
   bool operator==(const RopeConfig&) const = default;

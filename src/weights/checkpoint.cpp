@@ -102,6 +102,7 @@ void Checkpoint::require_params(const Declarations& model) const {
   for (const SavedParam& param : manifest_.params) unplaced[param.name] = param.shape;
   Mismatches mismatches(model);
   for (const ParamSpec& spec : model.params) {
+    if (spec.kind == ParamKind::borrowed) continue;
     const auto saved = unplaced.extract(spec.name);
     if (saved.empty()) {
       mismatches.missing(spec.name, spec.shape);
@@ -116,12 +117,16 @@ void Checkpoint::require_params(const Declarations& model) const {
 
 void Checkpoint::load(const Plan& plan, const std::vector<StateTensor>& state) const {
   require_params(plan.model);
+  std::vector<StateTensor> saved = state;
+  std::erase_if(saved, [&](const StateTensor& tensor) {
+    return plan.param(tensor.shard->id).kind == ParamKind::borrowed;
+  });
   ShardReader reader(path_, manifest_.params);
   std::map<ParamId, Slots> wanted;
-  for (const StateTensor& tensor : state) wanted[tensor.shard->id].insert(tensor.slot);
+  for (const StateTensor& tensor : saved) wanted[tensor.shard->id].insert(tensor.slot);
   for (const auto& [id, slots] : wanted) require_slots(path_, reader.saved(plan.param(id)), slots);
 
-  for (const auto& [shard, slot, tensor] : state) {
+  for (const auto& [shard, slot, tensor] : saved) {
     for (const HeldBox& held : shard->holding.boxes) {
       reader.read_slot(plan.param(shard->id), slot, held.box, rows_of(tensor, held));
     }

@@ -27,11 +27,14 @@ std::vector<SavedParam> describe_params(const CheckpointContext& context,
   SlotsOfParams all;
   for (const std::string& stage : stages) all.merge(Json::parse(stage).get<SlotsOfParams>());
   std::vector<SavedParam> params = saved_boxes(context.plan);
+  std::vector<SavedParam> kept;
   for (ParamId id = 0; id < std::ssize(params); ++id) {
+    if (context.plan.param(id).kind == ParamKind::borrowed) continue;
     params[id].source_dtype = context.model.dtype(context.plan.param(id));
     params[id].slots = std::move(all[id]);
+    kept.push_back(std::move(params[id]));
   }
-  return params;
+  return kept;
 }
 
 }  // namespace

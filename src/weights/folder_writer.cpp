@@ -46,6 +46,7 @@ std::vector<Box> fp8_bands(const Box& box) {
 FolderWriter::FolderWriter(const Declarations& model, const ModelFiles& files, int64_t shard_bytes)
     : files_(files), shards_(1) {
   for (const ParamSpec& spec : model.params) {
+    if (spec.kind == ParamKind::borrowed) continue;
     for (FileTensor& tensor : written_tensors(spec, files.names)) {
       if (files.dtype(spec) == at::kFloat8_e4m3fn) {
         add({.spec = &spec, .tensor = fp8_scales_of(tensor), .is_scales = true}, shard_bytes);

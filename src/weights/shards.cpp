@@ -25,6 +25,7 @@ std::string tensor_name(const std::string& param, std::string_view slot, const B
 std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<StateTensor>& state) {
   std::vector<OwnedTensor> owned;
   for (const auto& [shard, slot, tensor] : state) {
+    if (plan.param(shard->id).kind == ParamKind::borrowed) continue;
     for (const HeldBox& held : shard->holding.boxes) {
       if (!held.is_owned) continue;
       owned.push_back({.name = tensor_name(plan.param(shard->id).name, slot, held.box),

@@ -73,7 +73,9 @@ RopeConfig RopeSettings::read(int64_t width, std::string_view width_key, int64_t
   } else if (type_ == "yarn") {
     amplitude = apply_yarn(frequencies, max_positions);
   }
-  return {.frequencies = {frequencies.begin(), frequencies.end()}, .amplitude = amplitude};
+  return {.frequencies = {frequencies.begin(), frequencies.end()},
+          .amplitude = amplitude,
+          .theta = theta_};
 }
 
 // Pairs that turn few times within the original context are slowed, and those between blended.

@@ -18,9 +18,8 @@ class StateClient {
   StateClient& operator=(const StateClient&) = delete;
   ~StateClient();
 
-  /// Hints that `fetch(ids)` will follow; give hints in the order of need. It never blocks, and
-  /// does nothing while stream.prefetch hints are waiting to be fetched. Each hint serves one
-  /// fetch.
+  /// Hints that `fetch(ids)` will follow; give hints in the order of need. It never blocks. It does
+  /// nothing while the same hint, or stream.prefetch others, are waiting to be fetched.
   void prefetch(const std::vector<int64_t>& ids);
 
   /// The states of these tokens, of which there is at least one. A failed request is tried again,

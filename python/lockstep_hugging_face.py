@@ -4,6 +4,7 @@ The library embeds this file and runs it as a child process. Requests and replie
 descriptor 3. A reply, or an item of one, is {"error": message} when the input cannot be used.
 """
 
+import functools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ Span = tuple[int, int]
 
 CHANNEL = 3
 PLACEHOLDER = "LockstepReplyPlaceholder"
+GENERATION_TAG = re.compile(r"\{%[-+]?\s*generation\s*[-+]?%\}")
 
 
 class Refusal(Exception):
@@ -60,13 +62,15 @@ class ChatTemplate:
     A conversation is rendered a second time with a placeholder for each reply. What lies between the
     placeholders is the template's own text, and what the real rendering has between those frames is
     the replies. So a template may trim replies, drop their reasoning or move the system prompt.
+    A template with `{% generation %}` tags says itself where the replies are.
     """
 
     def __init__(self, tokenizer: Any) -> None:
         if not tokenizer.chat_template:
             raise Refusal(
                 "the tokenizer has no chat template; name one that has, such as that of the model's "
-                "instruction-tuned version, or give the rows as `text`"
+                "instruction-tuned version, name a template in data.chat_template or "
+                "--chat-template, or give the rows as `text`"
             )
         self.tokenizer = tokenizer
         question = [{"role": "user", "content": "Hello"}]
@@ -105,8 +109,35 @@ class ChatTemplate:
         header = frame.rfind(self.reply_header) if self.reply_header else -1
         return frame[: header + len(self.reply_header)] if header >= 0 else frame.rstrip(" ")
 
+    def tagged_spans(self, template: str, text: str, messages: list[Json], tools: Any) -> list[Span]:
+        from transformers.utils import chat_template_utils
+
+        render: Any = chat_template_utils.render_jinja_template
+        _, (spans,) = render(
+            [messages],
+            tools=tools,
+            chat_template=template,
+            return_assistant_tokens_mask=True,
+            **self.tokenizer.special_tokens_map,
+        )
+        replies = [message for message in messages if message["role"] == "assistant"]
+        for reply in replies:
+            check_tool_calls(reply, text)
+        is_trained = [reply.get("weight") != 0 for reply in replies]
+        if all(is_trained):
+            return list(spans)
+        if len(spans) != len(replies):
+            raise Refusal(
+                f"the chat template tags {len(spans)} spans for {len(replies)} replies, so those that "
+                "are no target cannot be told apart; tag each reply once"
+            )
+        return [span for span, is_kept in zip(spans, is_trained, strict=True) if is_kept]
+
     def reply_spans(self, text: str, messages: list[Json], tools: Any) -> list[Span]:
         """The characters to train on: each reply through its end-of-turn token."""
+        template = self.tokenizer.get_chat_template(tools=tools)
+        if GENERATION_TAG.search(template):
+            return self.tagged_spans(template, text, messages, tools)
         lost = Refusal(
             "the replies cannot be located in what the chat template makes of the conversation; use "
             "another template, give `input_ids` and `labels`, or put the loss on all tokens"
@@ -195,6 +226,14 @@ class Encoder:
             raise Refusal("the replies cannot be located because the tokenizer has no tokenizer.json")
         return text, self.template.reply_spans(text, item["messages"], item["tools"])
 
+    def prompt(self, item: Json, raw: bool) -> list[int]:
+        """The ids after which a model writes its reply, or goes on with the text."""
+        if "text" in item and (raw or not self.tokenizer.chat_template):
+            return self.document_part({**item, "is_last": False}, self.ids(item["text"]))
+        self.template = self.template or ChatTemplate(self.tokenizer)
+        messages = item.get("messages") or [{"role": "user", "content": item["text"]}]
+        return self.ids(self.template.render(messages, tools=item.get("tools"), add_generation_prompt=True))
+
     def document_part(self, item: Json, ids: list[int]) -> list[int]:
         """Removes the ids of the context, and marks the start and the end of the document."""
         if item["context"]:
@@ -207,33 +246,47 @@ class Encoder:
         return ids
 
 
-def load_encoder(folder: str) -> Encoder:
-    from transformers import AutoTokenizer
+def load_tokenizer(folder: str | None) -> Any:
+    """Without a folder it is `bytes`."""
+    import tokenizers
+    import transformers
 
+    if folder is None:
+        vocabulary = {f"<0x{byte:02X}>": byte for byte in range(256)}
+        model = tokenizers.models.BPE(vocabulary, [], byte_fallback=True)
+        wrap: Any = transformers.PreTrainedTokenizerFast
+        return wrap(tokenizer_object=tokenizers.Tokenizer(model))
     try:
-        tokenizer = AutoTokenizer.from_pretrained(folder, local_files_only=True, trust_remote_code=False)
+        return transformers.AutoTokenizer.from_pretrained(
+            folder, local_files_only=True, trust_remote_code=False
+        )
     except Exception as error:
         raise Refusal(f"cannot load the tokenizer in {folder}: {summary(error)}") from error
+
+
+@functools.cache
+def load_encoder(folder: str | None, chat_template: str | None) -> Encoder:
+    tokenizer = load_tokenizer(folder)
+    if chat_template is not None:
+        tokenizer.chat_template = chat_template
     return Encoder(tokenizer)
 
 
-class Server:
-    def __init__(self) -> None:
-        self.encoders: dict[str, Encoder] = {}
-
-    def answer(self, request: Json) -> Json:
-        try:
-            if request["action"] == "fetch":
-                return fetch(request["name"], request["patterns"])
-            folder = request["tokenizer"]
-            if folder not in self.encoders:
-                self.encoders[folder] = load_encoder(folder)
-            return {"items": self.encoders[folder].encode(request["items"], request["replies_only"])}
-        except Refusal as refusal:
-            return {"error": str(refusal)}
-        except ImportError as error:
-            way_out = "set LOCKSTEP_PYTHON to a Python that has transformers and jinja2"
-            return {"error": f"{sys.executable}: {summary(error)}; {way_out}"}
+def answer(request: Json) -> Json:
+    try:
+        if request["action"] == "fetch":
+            return fetch(request["name"], request["patterns"])
+        encoder = load_encoder(request["tokenizer"], request["chat_template"])
+        if request["action"] == "prompt":
+            return {"ids": encoder.prompt(request["item"], request["raw"])}
+        if request["action"] == "decode":
+            return {"text": encoder.tokenizer.decode(request["ids"])}
+        return {"items": encoder.encode(request["items"], request["replies_only"])}
+    except Refusal as refusal:
+        return {"error": str(refusal)}
+    except ImportError as error:
+        way_out = "set LOCKSTEP_PYTHON to a Python that has transformers and jinja2"
+        return {"error": f"{sys.executable}: {summary(error)}; {way_out}"}
 
 
 def main() -> None:
@@ -243,10 +296,9 @@ def main() -> None:
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
-    server = Server()
     with socket.socket(fileno=CHANNEL) as channel, channel.makefile("rb") as requests:
         for line in requests:
-            reply = server.answer(json.loads(line))
+            reply = answer(json.loads(line))
             channel.sendall(json.dumps(reply, separators=(",", ":")).encode() + b"\n")
 
 

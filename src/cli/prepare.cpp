@@ -13,6 +13,7 @@ struct TextFlags {
   std::vector<std::string> inputs;
   std::string output;
   std::optional<std::string> tokenizer;
+  std::optional<std::string> chat_template;
   std::vector<std::string> columns;
   std::string loss_on = "replies";
   bool json = false;
@@ -37,6 +38,7 @@ void prepare(const TextFlags& flags) {
   inputs.reserve(flags.inputs.size());
   for (const std::string& name : flags.inputs) inputs.push_back(data::find_input(name));
   data::Tokenizer tokenizer(flags.tokenizer, std::nullopt);
+  if (flags.chat_template) tokenizer.use_chat_template(*flags.chat_template);
   const data::Manifest manifest = data::prepare_text(inputs, settings, tokenizer, flags.output);
   if (flags.json) {
     Json result = {{"output", flags.output},
@@ -58,12 +60,15 @@ void add_prepare_command(CLI::App& app, Invocation& invocation) {
   CLI::App* command = app.add_subcommand("prepare", "Prepare data ahead of training");
   command->require_subcommand(1);
   CLI::App* text = command->add_subcommand("text", "Tokenise and merge files into one folder");
+  text->footer("Example: lockstep prepare text chats.jsonl --tokenizer bytes --output prepared");
   const auto flags = std::make_shared<TextFlags>();
   text->add_option("INPUT", flags->inputs,
                    ".txt, .jsonl or .parquet files, .bin/.idx prefixes, or prepared folders")
       ->required();
   text->add_option("-o,--output", flags->output, "The folder to make")->required();
   text->add_option("--tokenizer", flags->tokenizer, "A Hub name, a folder, or `bytes`");
+  text->add_option("--chat-template", flags->chat_template,
+                   "A Jinja file, in place of the tokenizer's template");
   text->add_option("--column", flags->columns, "Names a column, as in prompt=question")
       ->allow_extra_args(false);
   text->add_option("--loss-on", flags->loss_on, "Which tokens of a conversation are targets")

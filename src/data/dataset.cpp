@@ -147,6 +147,10 @@ Dataset open_sources(const Recipe& recipe, const DataNeeds& needs, Findings& fin
   check_settings(recipe, train_inputs, eval_inputs, needs.vocabulary, findings);
   Tokenizer tokenizer = blaming(recipe, "data.tokenizer",
                                 [&] { return Tokenizer(data.tokenizer, needs.model_folder); });
+  if (data.chat_template) {
+    blaming(recipe, "data.chat_template",
+            [&] { tokenizer.use_chat_template(*data.chat_template); });
+  }
 
   const Mix mix = mix_of(data, count_corpora(train_inputs));
   // A count of 0 turns off only the evaluation that `split` would give.

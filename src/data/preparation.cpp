@@ -210,6 +210,9 @@ std::string cache_key(const Input& input, const PrepareSettings& settings,
                   tokenizer.fingerprint(), tokenizer.folder() ? PythonHelper::version() : 0);
   if (input.has_columns()) {
     settings_text += fmt::format(" {} {}", name_of(settings.loss_on), settings.columns);
+    if (const auto& chat = tokenizer.chat_template()) {
+      settings_text += fmt::format(" {} {}", PythonHelper::version(), *chat);
+    }
   }
   return fmt::format("{:016x}-{:016x}", content_checksum(input.path), checksum(settings_text));
 }

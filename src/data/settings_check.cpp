@@ -29,8 +29,9 @@ class SettingsCheck {
   }
 
   void without_columns() {
-    if (data_.columns.empty()) return;
-    no_effect("data.columns", "has no effect: no source is a JSON Lines or Parquet file");
+    const std::string why = "has no effect: no source is a JSON Lines or Parquet file";
+    if (!data_.columns.empty()) no_effect("data.columns", why);
+    if (data_.chat_template) no_effect("data.chat_template", why);
   }
 
   void without_training_corpus() {

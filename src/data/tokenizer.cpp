@@ -48,6 +48,24 @@ Tokens as_bytes(const Content& content, LossOn loss_on) {
   return tokens;
 }
 
+/// Of text or a conversation.
+Json as_item(const Content& content) {
+  if (const auto* part = std::get_if<TextPart>(&content)) {
+    return {{"text", part->text}, {"context", part->context}, {"is_last", part->is_last}};
+  }
+  const auto& conversation = std::get<Conversation>(content);
+  return {{"messages", conversation.messages}, {"tools", conversation.tools}};
+}
+
+/// UTF-8 without a zero byte, which UTF-16 would have.
+bool is_plain_text(const std::string& text) {
+  const auto dumped = [&](Json::error_handler_t handler) {
+    return Json(text).dump(-1, ' ', false, handler);
+  };
+  return text.find('\0') == std::string::npos &&
+         dumped(Json::error_handler_t::ignore) == dumped(Json::error_handler_t::replace);
+}
+
 Tokens from_helper(const Json& result) {
   if (result.contains("error")) throw InputError("{}", result["error"].get<std::string>());
   Tokens tokens{.ids = result.value("ids", std::vector<int32_t>{})};
@@ -96,23 +114,89 @@ Tokenizer::Tokenizer(const std::optional<std::string>& name,
   fingerprint_ = fingerprint_of(*folder_);
 }
 
+void Tokenizer::use_chat_template(const Path& file) {
+  constexpr size_t kMostBytes = size_t{1} << 20;
+  if (!is_regular_file(file)) {
+    throw InputError(
+        "there is no chat template at {}; name a Jinja file, or none for the "
+        "tokenizer's own",
+        file.string());
+  }
+  if (file_size(file) > kMostBytes) {
+    throw InputError("{} is too large for a chat template; the limit is 1 MiB", file.string());
+  }
+  std::string text = read_file(file);
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.empty() || !is_plain_text(text)) {
+    throw InputError("the chat template {} is empty, or is not UTF-8 text", file.string());
+  }
+  chat_template_ = std::move(text);
+}
+
+bool Tokenizer::needs_helper(const Content& content) const {
+  if (std::holds_alternative<Tokens>(content)) return false;
+  return folder_ ||
+         (name_ == kBytes && chat_template_ && std::holds_alternative<Conversation>(content));
+}
+
+void Tokenizer::require_one() const {
+  if (!name_.empty()) return;
+  throw InputError(
+      "text needs a tokenizer, and none came with a model; set data.tokenizer or --tokenizer to "
+      "a Hub name, a folder, or `bytes`");
+}
+
+Json Tokenizer::call_helper(Json request) {
+  request["tokenizer"] = folder_ ? Json(folder_->string()) : Json();
+  request["chat_template"] = chat_template_ ? Json(*chat_template_) : Json();
+  if (!helper_) helper_.emplace();
+  return helper_->call(request);
+}
+
 Json Tokenizer::ask_helper(std::span<const Record> records, LossOn loss_on) {
   Json items = Json::array();
   for (const Record& record : records) {
-    if (const auto* part = std::get_if<TextPart>(&record.content)) {
-      items.push_back(
-          {{"text", part->text}, {"context", part->context}, {"is_last", part->is_last}});
-    } else if (const auto* conversation = std::get_if<Conversation>(&record.content)) {
-      items.push_back({{"messages", conversation->messages}, {"tools", conversation->tools}});
-    }
+    if (needs_helper(record.content)) items.push_back(as_item(record.content));
   }
-  if (items.empty() || !folder_) return Json::array();
-  if (!helper_) helper_.emplace();
-  Json reply = helper_->call({{"action", "encode"},
-                              {"tokenizer", folder_->string()},
-                              {"replies_only", loss_on == LossOn::replies},
-                              {"items", std::move(items)}});
+  if (items.empty()) return items;
+  Json reply = call_helper({{"action", "encode"},
+                            {"replies_only", loss_on == LossOn::replies},
+                            {"items", std::move(items)}});
   return std::move(reply.at("items"));
+}
+
+std::vector<int64_t> Tokenizer::encode_prompt(const Content& prompt, PromptStyle style) {
+  if (const auto* tokens = std::get_if<Tokens>(&prompt)) {
+    return {tokens->ids.begin(), tokens->ids.end()};
+  }
+  require_one();
+  const auto* part = std::get_if<TextPart>(&prompt);
+  if (part == nullptr && style == PromptStyle::raw) {
+    throw InputError("messages need a chat template; leave out --raw, or give plain text");
+  }
+  if (!folder_ && !chat_template_) {
+    std::vector<int32_t> ids = as_bytes(prompt, LossOn::all).ids;
+    if (part == nullptr) append_bytes(ids, "assistant: ");
+    return {ids.begin(), ids.end()};
+  }
+  if (part != nullptr && !is_plain_text(part->text))
+    throw InputError("the prompt is not UTF-8 text");
+  const Json reply = call_helper(
+      {{"action", "prompt"}, {"item", as_item(prompt)}, {"raw", style == PromptStyle::raw}});
+  return reply.at("ids").get<std::vector<int64_t>>();
+}
+
+std::string Tokenizer::decode(std::span<const int64_t> ids) {
+  require_one();
+  if (folder_) {
+    const std::vector<int64_t> listed(ids.begin(), ids.end());
+    return call_helper({{"action", "decode"}, {"ids", listed}}).at("text").get<std::string>();
+  }
+  std::string text;
+  for (const int64_t id : ids) {
+    text += id <= UINT8_MAX ? std::string(1, static_cast<char>(id)) : "\uFFFD";
+  }
+  return text;
 }
 
 std::vector<Tokens> Tokenizer::encode(const Path& file, std::span<const Record> records,
@@ -121,11 +205,9 @@ std::vector<Tokens> Tokenizer::encode(const Path& file, std::span<const Record> 
   size_t next_result = 0;
   const auto tokens_of = [&](const Content& content) {
     if (const auto* tokens = std::get_if<Tokens>(&content)) return *tokens;
-    if (folder_) return from_helper(results.at(next_result++));
-    if (name_ == kBytes) return as_bytes(content, loss_on);
-    throw InputError(
-        "text needs a tokenizer, and none came with a model; set data.tokenizer or --tokenizer to "
-        "a Hub name, a folder, or `bytes`");
+    require_one();
+    return needs_helper(content) ? from_helper(results.at(next_result++))
+                                 : as_bytes(content, loss_on);
   };
   std::vector<Tokens> encoded;
   for (const Record& record : records) {

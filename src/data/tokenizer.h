@@ -12,6 +12,9 @@
 
 namespace lockstep::data {
 
+/// Whether a prompt that is plain text becomes a user's message, where there is a chat template.
+enum class PromptStyle : uint8_t { chat, raw };
+
 /// The built-in `bytes` tokenizer, one of Hugging Face's, or none. Python starts only when one of
 /// Hugging Face's has something to encode.
 class Tokenizer {
@@ -22,20 +25,37 @@ class Tokenizer {
   /// Empty when there is no tokenizer.
   const std::string& name() const { return name_; }
 
-  /// Changes with the tokenizer's files and its chat template. Empty when there is no tokenizer.
+  /// Changes with the tokenizer's files and its own chat template. Empty when there is no
+  /// tokenizer.
   const std::string& fingerprint() const { return fingerprint_; }
 
   const std::optional<Path>& folder() const { return folder_; }
 
+  /// Conversations go through this Jinja file instead. Throws InputError if it cannot be read.
+  void use_chat_template(const Path& file);
+  /// That file's text, if one was named.
+  const std::optional<std::string>& chat_template() const { return chat_template_; }
+  /// Whether Python has started.
+  bool is_running() const { return helper_.has_value(); }
+
   /// The tokens of each record of `file`. Throws InputError with the place of one that has none.
   std::vector<Tokens> encode(const Path& file, std::span<const Record> records, LossOn loss_on);
 
+  /// The tokens after which a model would write its reply, or go on with the text.
+  std::vector<int64_t> encode_prompt(const Content& prompt, PromptStyle style);
+  /// Special tokens are written out. Under `bytes` it need not be UTF-8.
+  std::string decode(std::span<const int64_t> ids);
+
  private:
+  bool needs_helper(const Content& content) const;
+  void require_one() const;
+  Json call_helper(Json request);
   Json ask_helper(std::span<const Record> records, LossOn loss_on);
 
   std::string name_;
   std::string fingerprint_;
   std::optional<Path> folder_;
+  std::optional<std::string> chat_template_;
   std::optional<PythonHelper> helper_;
 };
 

@@ -7,21 +7,30 @@
 #include <utility>
 
 #include "base/random.h"
+#include "models/kv_cache.h"
 
 namespace lockstep {
 
 ForwardContext::ForwardContext(const ParamStore& store, const Groups& groups, TokenBatch batch,
-                               const RopeConfig& rope, std::optional<TrainingStep> training)
+                               const RopeConfig& rope, std::optional<TrainingStep> training,
+                               const CachedPass* cache)
     : store_(store),
       groups_(groups),
       batch_(std::move(batch)),
       training_(std::move(training)),
+      cache_(cache),
       tensor_group_(&groups.along(Axis::tensor)) {
   rotations_.emplace_back(rope, rotation_at(rope, batch_.positions(Tokens::context)));
 }
 
 Group& ForwardContext::along(Axis axis) const {
   return axis == Axis::tensor ? *tensor_group_ : groups_.along(axis);
+}
+
+std::shared_ptr<const ops::KeyRanges> ForwardContext::causal_mask(
+    Tokens queries, std::optional<int64_t> window) const {
+  return cache_ != nullptr ? cache_->causal_mask(batch_.indices(queries), window)
+                           : batch_.causal_mask(queries, window);
 }
 
 const ForwardContext& ForwardContext::without_tensor_ranks() const {

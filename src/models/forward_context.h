@@ -22,6 +22,8 @@
 
 namespace lockstep {
 
+class CachedPass;
+
 /// A top-k choice, among experts or by an indexer, for a micro-batch's local tokens.
 struct RoutingChoice {
   const std::string& name;
@@ -44,11 +46,18 @@ struct TrainingStep {
 class ForwardContext {
  public:
   ForwardContext(const ParamStore& store, const Groups& groups, TokenBatch batch,
-                 const RopeConfig& rope, std::optional<TrainingStep> training);
+                 const RopeConfig& rope, std::optional<TrainingStep> training,
+                 const CachedPass* cache = nullptr);
 
   const TokenBatch& batch() const { return batch_; }
   const ops::Weight& weight(ParamId id) const { return store_.weight(id); }
   Group& along(Axis axis) const;
+
+  /// Null unless the batch continues sequences whose earlier tokens are in a cache.
+  const CachedPass* cache() const { return cache_; }
+  /// For these queries against all keys: the batch's, or else the cache's.
+  std::shared_ptr<const ops::KeyRanges> causal_mask(Tokens queries,
+                                                    std::optional<int64_t> window) const;
 
   /// For a block that this rank holds whole: the same, but alone on the tensor axis.
   const ForwardContext& without_tensor_ranks() const;
@@ -85,6 +94,7 @@ class ForwardContext {
   /// The model's, then those that layers have asked for.
   mutable std::vector<std::pair<RopeConfig, ops::Rotation>> rotations_;
   std::optional<TrainingStep> training_;
+  const CachedPass* cache_;
   Group* tensor_group_;
   mutable std::shared_ptr<ForwardContext> without_tensor_ranks_;  ///< Made on first use.
 };

@@ -20,8 +20,11 @@ ChosenBlocks choose_blocks(const at::Tensor& q, const at::Tensor& k, const at::T
     throw Error("choose_blocks: cannot choose {} blocks of {} keys", choice.top_k,
                 choice.block_size);
   }
-  IndexerRows rows{.q = q.detach().contiguous(),
-                   .k = empty_fp32({k.size(1), k.size(0)}, k).copy_(k.detach().t())};
+  IndexerRows rows{.q = q.detach().contiguous(), .k = k.detach().t()};
+  // A cache keeps its keys as the kernels read them.
+  if (k.scalar_type() != at::kFloat || !rows.k.is_contiguous()) {
+    rows.k = empty_fp32(rows.k.sizes(), k).copy_(rows.k);
+  }
   if (head_weights.defined()) {
     check.activation("head_weights", head_weights, {q.size(0), q.size(1)});
     rows.head_weights = head_weights.detach().to(at::kFloat).contiguous();

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/util/FunctionRef.h>
 #include <hwy/targets.h>
 
@@ -10,6 +11,7 @@
 #include <numeric>
 
 #include "ops/shape_only.h"
+#include "ops/thin_product.h"
 
 namespace lockstep::ops {
 namespace {
@@ -106,8 +108,14 @@ void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor&
 
 at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& weight) {
   at::Tensor y = at::empty({x.size(0), weight.value.size(0) / std::ssize(groups)}, x.options());
+  const bool is_decoding = x.is_cpu() && c10::InferenceMode::is_enabled();
   for_each_group(groups, weight.value, [&](const Group& group) {
-    multiply(group.rows(x), group.block(weight.value).t(), group.rows(y));
+    if (is_decoding && group.row_count <= cpu::kMostThinRows) {
+      cpu::thin_product(group.rows(x).to(at::kFloat).contiguous(), group.block(weight.value),
+                        group.rows(y));
+    } else {
+      multiply(group.rows(x), group.block(weight.value).t(), group.rows(y));
+    }
   });
   return y;
 }

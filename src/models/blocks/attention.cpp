@@ -33,11 +33,17 @@ at::Tensor with_enough_heads(const at::Tensor& x, int64_t ranks) {
 }  // namespace
 
 at::Tensor for_all_tokens(const at::Tensor& x, const ForwardContext& context,
-                          const std::string& label) {
+                          const std::string& label, Shelf shelf) {
+  if (context.cache() != nullptr) return context.cache()->keep(label, x, shelf);
   Group& group = context.along(Axis::context);
   if (group.size() == 1) return x;
   const at::Tensor order = context.on_device(context.batch().order_by_position());
   return ops::permute_rows(gather_rows(x, group, label), order);
+}
+
+Qkv with_all_keys(const Qkv& inputs, const ForwardContext& context, const std::string& label) {
+  return {inputs.q, for_all_tokens(inputs.k, context, label + " keys"),
+          for_all_tokens(inputs.v, context, label + " values")};
 }
 
 SparseAttention::SparseAttention(const Site& site)
@@ -65,6 +71,7 @@ CausalAttention::CausalAttention(const Site& site, double scale, std::optional<i
 
 at::Tensor CausalAttention::operator()(const Qkv& inputs, std::vector<Statistic>& statistics,
                                        const ForwardContext& context) const {
+  if (context.cache() != nullptr) return with_cache(inputs, context).flatten(1);
   const Group& tensor = context.along(Axis::tensor);
   const Heads heads{inputs.q.size(1) * tensor.rank(), inputs.q.size(1) * tensor.size()};
   if (context.along(Axis::context).size() == 1) {
@@ -73,15 +80,36 @@ at::Tensor CausalAttention::operator()(const Qkv& inputs, std::vector<Statistic>
   if (method_ == ContextMethod::ulysses) {
     return with_traded_heads(inputs, heads, statistics, context).flatten(1);
   }
-  return with_gathered_keys(inputs, heads, statistics, context).flatten(1);
+  const Qkv gathered = with_all_keys(inputs, context, label_);
+  return attend(gathered, Tokens::context, heads, statistics, context).flatten(1);
 }
 
-at::Tensor CausalAttention::with_gathered_keys(const Qkv& inputs, Heads heads,
-                                               std::vector<Statistic>& statistics,
-                                               const ForwardContext& context) const {
-  const Qkv gathered{inputs.q, for_all_tokens(inputs.k, context, label_),
-                     for_all_tokens(inputs.v, context, label_)};
-  return attend(gathered, Tokens::context, heads, statistics, context);
+// Dense attention copies the keys, which pays only for a long run of queries, such as a prompt.
+// The other queries read theirs in place, each by itself.
+at::Tensor CausalAttention::with_cache(const Qkv& inputs, const ForwardContext& context) const {
+  constexpr int64_t kLongRun = 33;
+  const auto [q, k, v] = with_all_keys(inputs, context, label_);
+  const auto of_short_runs =
+      std::make_shared<ops::KeyRanges>(*context.causal_mask(Tokens::all, window_));
+  std::vector<std::pair<int64_t, at::Tensor>> long_outputs;
+  for (const CachedPass::Run& run : context.cache()->runs()) {
+    if (run.count < kLongRun) continue;
+    const int32_t first_key = of_short_runs->begin[run.first_token];
+    const auto mask = std::make_shared<ops::KeyRanges>();
+    for (int64_t token = run.first_token; token < run.first_token + run.count; ++token) {
+      mask->begin.push_back(std::exchange(of_short_runs->begin[token], 0) - first_key);
+      mask->end.push_back(std::exchange(of_short_runs->end[token], 0) - first_key);
+    }
+    const int64_t keys = mask->end.back();
+    const ops::AttentionResult result =
+        ops::attention(q.narrow(0, run.first_token, run.count), k.narrow(0, first_key, keys),
+                       v.narrow(0, first_key, keys), {.mask = mask, .scale = scale_});
+    long_outputs.emplace_back(run.first_token, result.output);
+  }
+  at::Tensor output =
+      ops::sparse_attention(q, k, v, nullptr, {.sets = {{of_short_runs}}, .scale = scale_});
+  for (const auto& [first, rows] : long_outputs) output.narrow(0, first, rows.size(0)).copy_(rows);
+  return output;
 }
 
 at::Tensor CausalAttention::with_traded_heads(const Qkv& inputs, Heads heads,

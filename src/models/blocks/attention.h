@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "models/blocks/block.h"
+#include "models/kv_cache.h"
 #include "ops/attention.h"
 #include "ops/sparse_attention.h"
 
@@ -24,9 +25,13 @@ struct Qkv {
   at::Tensor v;
 };
 
-/// The rows of all tokens, in their order, from each context rank's.
+/// The rows of all tokens, in their order, from each context rank's. With a cache they are its
+/// shelf of that label, with x added.
 at::Tensor for_all_tokens(const at::Tensor& x, const ForwardContext& context,
-                          const std::string& label);
+                          const std::string& label, Shelf shelf = Shelf::rows);
+
+/// The same for keys and values.
+Qkv with_all_keys(const Qkv& inputs, const ForwardContext& context, const std::string& label);
 
 /// Softmax attention over listed keys. A context rank keeps its queries, and needs all the keys.
 class SparseAttention {
@@ -60,9 +65,7 @@ class CausalAttention {
     int64_t total;
   };
 
-  /// Every rank keeps its queries and gathers all keys and values.
-  at::Tensor with_gathered_keys(const Qkv& inputs, Heads heads, std::vector<Statistic>& statistics,
-                                const ForwardContext& context) const;
+  at::Tensor with_cache(const Qkv& inputs, const ForwardContext& context) const;
   /// The ranks trade tokens for heads, and back.
   at::Tensor with_traded_heads(const Qkv& inputs, Heads heads, std::vector<Statistic>& statistics,
                                const ForwardContext& context) const;

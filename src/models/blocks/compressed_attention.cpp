@@ -67,13 +67,18 @@ at::Tensor CompressedAttention::forward(const at::Tensor& x, std::vector<Statist
   const at::Tensor kv = gather_rows(kv_norm_(latents[1], context), tensor, label_).unsqueeze(1);
 
   ops::Rotation rotation = context.rotation(config_.rope, width - config_.rope.width());
-  at::Tensor keys = for_all_tokens(ops::rope(kv, rotation), context, label_);
-  std::vector<ops::KeySet> sets{{context.batch().causal_mask(Tokens::context, config_.window)}};
+  const Shelf shelf = compressor_ ? Shelf::rows_twice : Shelf::rows;
+  at::Tensor keys = for_all_tokens(ops::rope(kv, rotation), context, label_, shelf);
+  std::vector<ops::KeySet> sets{{context.causal_mask(Tokens::context, config_.window)}};
   if (compressor_ && config_.compressor) {
-    const EntryLayout layout(context.batch(), config_.compressor->rate);
-    sets.push_back({.ranges = layout.visible_to(Tokens::context), .first_key = keys.size(0)});
+    const EntryLayout layout(context, config_.compressor->rate);
+    const CachedPass* cache = context.cache();
+    const int64_t first_entry = cache != nullptr ? cache->rows() : keys.size(0);
+    sets.push_back({.ranges = layout.visible_to(Tokens::context), .first_key = first_entry});
     if (indexer_) sets.back().blocks = (*indexer_)(x, query_latents, layout, context);
-    keys = at::cat({keys, (*compressor_)(x, layout, context)});
+    const at::Tensor entries = (*compressor_)(x, layout, context);
+    keys = cache != nullptr ? cache->put(label_, layout.places() + first_entry, entries, shelf)
+                            : at::cat({keys, entries});
   }
 
   const Qkv inputs{ops::rope(ops::unscaled_rms_norm(q, norm_eps_), rotation), keys, keys};

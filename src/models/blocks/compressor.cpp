@@ -26,9 +26,8 @@ at::Tensor Compressor::operator()(const at::Tensor& x, const EntryLayout& layout
                                   const ForwardContext& context) const {
   const at::Tensor gathered =
       gather_rows(projection_(x, context), context.along(Axis::tensor), label_);
-  const at::Tensor pooled =
-      ops::pool_windows(for_all_tokens(gathered, context, label_), context.weight(position_bias_),
-                        width_, layout.windows());
+  const at::Tensor pooled = layout.pool(for_all_tokens(gathered, context, label_),
+                                        context.weight(position_bias_), width_);
   ops::Rotation rotation = context.rotation_at(rope_, layout.positions());
   rotation.first_channel = width_ - rope_.width();
   return ops::rope(norm_(pooled, context).unsqueeze(1), rotation);

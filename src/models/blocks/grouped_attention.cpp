@@ -72,8 +72,7 @@ at::Tensor GroupedAttention::forward(const at::Tensor& x, std::vector<Statistic>
 
   const ops::KeySet chosen =
       (*indexer_)(x, kv_heads_.granules_of(group.size(), group.rank()), context);
-  const Qkv gathered{inputs.q, for_all_tokens(inputs.k, context, label_),
-                     for_all_tokens(inputs.v, context, label_)};
+  const Qkv gathered = with_all_keys(inputs, context, label_);
   return output_(sparse_attention_(gathered, {chosen}, nullptr, context).flatten(1), context);
 }
 

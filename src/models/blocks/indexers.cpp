@@ -53,7 +53,6 @@ BlockIndexer::BlockIndexer(const Site& site, const BlockIndexerConfig& config, i
 ops::KeySet BlockIndexer::operator()(const at::Tensor& x, Range kv_heads,
                                      const ForwardContext& context) const {
   const c10::NoGradGuard no_grad;
-  const TokenBatch& batch = context.batch();
   const std::vector<at::Tensor> parts =
       qk_(x, context).unflatten(1, {heads_ + 1, -1}).split_with_sizes({heads_, 1}, 1);
   const ops::Rotation rotation = of_own_tokens(context.rotation(0), context);
@@ -62,13 +61,13 @@ ops::KeySet BlockIndexer::operator()(const at::Tensor& x, Range kv_heads,
                                    context.along(Axis::tensor), label_ + " keys");
 
   const ops::ChosenBlocks chosen =
-      ops::choose_blocks(q, for_all_tokens(k, context, label_ + " keys"), {},
-                         {.ranges = batch.causal_mask(own_tokens(context), std::nullopt),
+      ops::choose_blocks(q, for_all_tokens(k, context, label_ + " keys", Shelf::columns), {},
+                         {.ranges = context.causal_mask(own_tokens(context), std::nullopt),
                           .block_size = config_.block_size,
                           .top_k = config_.top_k,
                           .last_blocks = config_.local_blocks});
   const at::Tensor blocks = share_choice(chosen, config_.head_width, label_, context);
-  return {.ranges = batch.causal_mask(Tokens::context, std::nullopt),
+  return {.ranges = context.causal_mask(Tokens::context, std::nullopt),
           .blocks = blocks.narrow(1, kv_heads.begin, kv_heads.size()),
           .block_size = config_.block_size};
 }
@@ -90,7 +89,10 @@ at::Tensor EntryIndexer::operator()(const at::Tensor& x, const at::Tensor& query
                                     const EntryLayout& layout,
                                     const ForwardContext& context) const {
   const c10::NoGradGuard no_grad;
-  const at::Tensor k = compressor_(x, layout, context).squeeze(1);
+  at::Tensor k = compressor_(x, layout, context).squeeze(1);
+  if (const CachedPass* cache = context.cache()) {
+    k = cache->put(label_, layout.places(), k, Shelf::columns);
+  }
   const ops::Rotation rotation = context.rotation(rope_, config_.head_width - rope_.width());
   const at::Tensor q = ops::rope(q_up_(query_latents, context).unflatten(1, {config_.heads, -1}),
                                  of_own_tokens(rotation, context));

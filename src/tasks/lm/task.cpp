@@ -94,6 +94,10 @@ class LmTask final : public Task {
     if (source_.companions) folders.push_back(*source_.companions);
     if (data_.tokenizer_folder) folders.push_back(*data_.tokenizer_folder);
     files_.companions = read_companions(folders);
+    // The model is to be prompted as it was trained.
+    if (recipe_.data.chat_template) {
+      files_.companions["chat_template.jinja"] = read_file(*recipe_.data.chat_template);
+    }
   }
 
   const ModelFiles& model_files() const override { return files_; }

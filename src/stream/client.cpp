@@ -39,7 +39,7 @@ class StateClient::Session {
       }
       if (notice >= start + timeout) break;
       if (!dispatcher_.is_any_connected()) {
-        stream::tell(fmt::format("waiting up to {} s for a replica to announce itself in {}",
+        stream::tell(fmt::format("waiting up to {} s for a replica; they announce themselves in {}",
                                  timeout.count(), stream::stream_folder(recipe_).string()));
       }
     }

@@ -2,22 +2,36 @@
 
 #include <ATen/core/grad_mode.h>
 
+#include <algorithm>
 #include <utility>
 
 namespace lockstep {
+namespace {
+
+/// Whether the unit and all before it only run another model, so that no gradient reaches it.
+bool only_borrows_up_to(const Declarations& model, UnitId last) {
+  const auto is_borrowed = [&](ParamId id) { return model.params[id].kind == ParamKind::borrowed; };
+  return std::all_of(model.units.begin(), model.units.begin() + last + 1,
+                     [&](const UnitSpec& unit) {
+                       return !unit.params.empty() && std::ranges::all_of(unit.params, is_borrowed);
+                     });
+}
+
+}  // namespace
 
 UnitRun::UnitRun(const Plan& plan, UnitId unit, Purpose purpose, const MicroBatch& batch,
                  Tally& tally)
     : unit_(unit), mode_(mode_of(plan, unit, purpose)), batch_(batch), tally_(tally) {}
 
 UnitRun::Mode UnitRun::mode_of(const Plan& plan, UnitId unit, Purpose purpose) {
-  if (purpose == Purpose::evaluation) return Mode::forward_only;
+  if (purpose == Purpose::evaluation || only_borrows_up_to(plan.model, unit))
+    return Mode::forward_only;
   if (plan.model.units[unit].timing == Timing::with_backward) return Mode::deferred;
   return plan.placements[unit].is_recomputed ? Mode::recomputed : Mode::taped;
 }
 
 bool UnitRun::needs_weights(Direction direction) const {
-  return direction == Direction::backward || mode_ != Mode::deferred;
+  return mode_ != (direction == Direction::backward ? Mode::forward_only : Mode::deferred);
 }
 
 Resumable UnitRun::forward(Bundle& bundle) {
@@ -30,6 +44,10 @@ Resumable UnitRun::forward(Bundle& bundle) {
 }
 
 Resumable UnitRun::backward(Bundle& gradients) {
+  if (mode_ == Mode::forward_only) {
+    gradients.clear();
+    co_return;
+  }
   if (mode_ != Mode::taped) {
     for (Resumable work = run_segments(input_, Direction::backward); work.resume();)
       co_await kPause;

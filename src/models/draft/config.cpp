@@ -29,6 +29,8 @@ std::vector<int64_t> read_taps(ConfigReader& dflash, const DraftConfig& draft) {
                                                     layer.dump(), draft.target_layers - 1));
     }
   }
+  if (!std::ranges::is_sorted(taps))
+    dflash.refuse("target_layer_ids", "must be in ascending order");
   return taps.empty() ? spread_taps(draft.target_layers, draft.layers) : taps;
 }
 

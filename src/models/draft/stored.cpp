@@ -11,9 +11,9 @@ StoredDraft locate_draft(const Path& folder, const ModelConfig& target) {
                      folder.string());
   }
   StoredDraft stored{.source = require_weights(folder)};
+  stored.source.config = read_model_config(*stored.source.weights / kConfigFile);
   Findings findings;
-  stored.config =
-      read_draft_config(read_model_config(*stored.source.weights / kConfigFile), findings);
+  stored.config = read_draft_config(stored.source.config, findings);
   findings.throw_if_errors<InputError>();
 
   const DraftConfig& draft = stored.config;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "data/flux/folders.h"
 #include "engine/executor.h"
 #include "engine/output.h"
 #include "plan/batches.h"
@@ -113,6 +114,10 @@ Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
   warn_of_passed_over_weights(recipe, newest, findings);
   if (recipe.checkpoint.resume_from) recipe.model.from = recipe.checkpoint.resume_from;
   if (newest) recipe.model.from = newest->string();
+  if (recipe.task == TaskKind::flux && recipe.data.eval.sources.empty() &&
+      !recipe.data.eval.fraction) {
+    recipe.data.eval.sources = flux_data::validation_splits_in(recipe.data.train);
+  }
   if (!recipe.data.eval.sources.empty()) recipe.data.train.clear();
   recipe.train.global_batch = ranks * recipe.train.micro_batch;
   recipe.train.batch_ramp.reset();

@@ -1,0 +1,151 @@
+#include "launch/campaign.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <limits>
+
+#include "base/error.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "comm/rank_environment.h"
+#include "dialects/read.h"
+#include "launch/campaign_folder.h"
+#include "launch/signal_queue.h"
+#include "mlperf/budget.h"
+#include "mlperf/compliance.h"
+#include "recipe/finding_report.h"
+#include "recipe/variables.h"
+#include "recipe/yaml_writer.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* kMlperfMode = "mlperf.enabled=true";
+
+Recipe read_campaign_recipe(const CampaignRequest& request) {
+  std::vector<std::string> overrides = request.overrides;
+  overrides.emplace_back(kMlperfMode);
+  Findings findings;
+  Recipe recipe = read_recipe(request.recipe, overrides, findings);
+  if (recipe.seed > std::numeric_limits<int64_t>::max() - mlperf::kRunsInASubmission) {
+    findings.error("out-of-range", recipe.origin("seed"), "leaves no room for ten seeds; lower it");
+  }
+  findings.throw_if_errors<InputError>();
+
+  // Each run reports the recipe's other findings itself.
+  Findings of_campaign;
+  mlperf::check_step_budget(recipe, of_campaign);
+  if (recipe.mlperf.log) {
+    of_campaign.note("no-effect", recipe.origin("mlperf.log"),
+                     "has no effect: a campaign's logs are result_N.txt in its output");
+  }
+  for (const Finding& finding : of_campaign.all()) fmt::print(stderr, "{}\n", to_string(finding));
+  return recipe;
+}
+
+std::string path_override(std::string_view key, const Path& path) {
+  return fmt::format("{}={}", key, yaml_line(escape_variables(path.string())));
+}
+
+Command command_for_run(const CampaignRequest& request, const CampaignFolder& folder, int64_t run,
+                        int64_t seed) {
+  Command command{.arguments = {request.program, "train", request.recipe},
+                  .descriptors = {{STDOUT_FILENO, STDERR_FILENO}}};
+  std::vector<std::string>& arguments = command.arguments;
+  arguments.insert(arguments.end(), request.overrides.begin(), request.overrides.end());
+  arguments.insert(arguments.end(), {kMlperfMode, fmt::format("seed={}", seed),
+                                     path_override("output", folder.output_of(run)),
+                                     path_override("mlperf.log", folder.log_of(run))});
+  if (request.ranks) arguments.insert(arguments.end(), {"--ranks", std::to_string(*request.ranks)});
+  if (std::getenv("EXP") == nullptr) command.environment["EXP"] = request.recipe;
+  return command;
+}
+
+/// Waits for the run, passing signals on to it. Throws if there was one, or if the run failed.
+void supervise_run(const Command& command, int64_t run) {
+  SignalQueue signals;
+  Process process(command);
+  int interrupt = 0;
+  std::optional<ExitStatus> status;
+  while (!(status = process.poll())) {
+    const Signal signal = *signals.next(std::nullopt);
+    if (signal.number == SIGCHLD) continue;
+    interrupt = signal.number;
+    // The terminal has signalled the run too.
+    if (signal.sender != 0) process.send_signal(signal.number);
+  }
+  if (interrupt != 0) {
+    throw Error("stopped by signal {} ({}) in run {}; the same command goes on from there",
+                interrupt, strsignal(interrupt), run);
+  }
+  if (status->succeeded()) return;
+  const std::string message =
+      fmt::format("run {} {}; once that is mended, the same command goes on from there", run,
+                  to_string(*status));
+  constexpr int kUnreadableStatus = 2;
+  if (status->code == kUnreadableStatus) throw InputError("{}", message);
+  throw Error("{}", message);
+}
+
+void report_run(int64_t run, const Path& file, mlperf::Rulebook& rulebook) {
+  const mlperf::Log log = mlperf::read_log(file);
+  const mlperf::RunResult result = mlperf::result_of(log);
+  if (!result.has_stopped) {
+    throw Error("run {} ended without a run_stop in {}; the same command starts it over", run,
+                file.string());
+  }
+  const Findings findings = mlperf::check_log(log, rulebook);
+  for (const Finding& finding : in_reading_order(findings)) {
+    fmt::print(stderr, "{}\n", to_string(finding));
+  }
+  const std::string outcome =
+      result.samples_to_converge
+          ? fmt::format("converged after {} samples",
+                        with_commas(static_cast<int64_t>(*result.samples_to_converge)))
+          : "did not converge, and is kept";
+  fmt::print(stderr, "run {} {}; its log {} the rules\n", run, outcome,
+             findings.has_errors() ? "breaks" : "meets");
+}
+
+/// Official tools take the factor from this file, which exists only after a passed RCP check.
+void keep_scaling_factor(const Path& folder, const mlperf::Rulebook& rulebook) {
+  const mlperf::Verdict verdict = mlperf::check_convergence(folder, rulebook);
+  const Path file = folder / mlperf::kScalingFile;
+  const bool is_open = verdict.runs.front().division == "open";
+  if (is_open || verdict.findings.has_errors() || verdict.scaling_factor == 1) {
+    std::filesystem::remove(file);
+  } else {
+    write_atomically(file, Json{{"scaling_factor", verdict.scaling_factor}}.dump() + "\n");
+  }
+}
+
+}  // namespace
+
+mlperf::Verdict run_campaign(const CampaignRequest& request, mlperf::Rulebook& rulebook) {
+  if (const auto environment = rank_environment(); environment && environment->size > 1) {
+    throw InputError("a campaign starts its own ranks; start it once, with --ranks {}",
+                     environment->size);
+  }
+  // Rules that are missing must not come to light only after the runs.
+  rulebook.find(rulebook.first_rule_file());
+  mlperf::read_reference_points(rulebook.reference_file());
+
+  const Recipe recipe = read_campaign_recipe(request);
+  CampaignFolder folder(recipe, request.ranks.value_or(1));
+  for (int64_t run = 0; run < mlperf::kRunsInASubmission; ++run) {
+    if (!folder.is_finished(run)) {
+      folder.begin(run);
+      fmt::print(stderr, "run {} (of 0 to {}) starts, with seed {}\n", run,
+                 mlperf::kRunsInASubmission - 1, recipe.seed + run);
+      supervise_run(command_for_run(request, folder, run, recipe.seed + run), run);
+      folder.end();
+    }
+    report_run(run, folder.log_of(run), rulebook);
+  }
+  keep_scaling_factor(folder.path(), rulebook);
+  return mlperf::score_submission(folder.path(), rulebook);
+}
+
+}  // namespace lockstep

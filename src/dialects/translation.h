@@ -62,6 +62,9 @@ class Translation {
   /// The source's value, or nullptr.
   const Node* find(const std::string& key);
 
+  /// Whether a translator has asked about the key.
+  bool is_known(const std::string& key) const { return known_.contains(key); }
+
   /// The source's value, unless it is absent or bad. A bad one is reported against `native`.
   template <typename T>
   std::optional<T> read(const std::string& key, const ValueType<T>& type,

@@ -12,7 +12,8 @@ namespace lockstep::primus {
 /// Whether the document is an experiment for Primus.
 bool recognises(const Node& document);
 
-/// Overrides in the dialect's keys apply before translation, and native ones after it.
+/// Overrides in the dialect's keys, which are bare, apply before translation, and native ones after
+/// it. Throws InputError if a preset or an extended file cannot be read.
 Recipe translate(Node document, const Path& file, const std::vector<Override>& overrides,
                  Findings& findings);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "dialects/modelopt/translate.h"
 #include "recipe/load.h"
 
 namespace lockstep {
@@ -32,6 +33,12 @@ Recipe with_batch_for(int ranks, Recipe recipe) {
   if (recipe.model.from == recipe.file && !recipe.is_set("train.global_batch")) {
     TrainSettings& train = recipe.train;
     train.global_batch = std::lcm(train.global_batch, ranks * train.micro_batch);
+  }
+  if (modelopt::has_batch_per_rank(recipe)) {
+    const ParallelSettings& parallel = recipe.parallel;
+    recipe.train.global_batch *=
+        std::max<int64_t>(1, ranks / parallel.tensor / parallel.pipeline / parallel.context);
+    recipe.origins["train.global_batch"].key = "train.global_batch";
   }
   return recipe;
 }

@@ -15,8 +15,8 @@ bool is_bare_config(const Node& document);
 Recipe recipe_for_config(const Node& config, const Path& file,
                          const std::vector<Override>& overrides, Findings& findings);
 
-/// A bare config has no batch of its own, so the default grows until every rank has rows. Any other
-/// recipe stays as it is.
+/// A bare config has no batch of its own, so the default grows until every rank has rows, and
+/// Model-Optimizer's batch is that of one rank. Any other recipe stays as it is.
 Recipe with_batch_for(int ranks, Recipe recipe);
 
 }  // namespace lockstep

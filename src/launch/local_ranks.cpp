@@ -34,22 +34,6 @@ int usable_cores() {
   return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
 }
 
-Variables thread_variables(int ranks) {
-  const int cores = usable_cores();
-  Variables variables;
-  int64_t threads = std::max(1, cores / ranks);
-  if (const char* chosen = std::getenv("OMP_NUM_THREADS")) {
-    threads = std::strtol(chosen, nullptr, /*base=*/10);
-  } else {
-    variables["OMP_NUM_THREADS"] = std::to_string(threads);
-  }
-  // An idle thread that spins would hold a core that another rank needs.
-  if (threads > cores / ranks && std::getenv("OMP_WAIT_POLICY") == nullptr) {
-    variables["OMP_WAIT_POLICY"] = "passive";
-  }
-  return variables;
-}
-
 /// With more ranks than cores, a woken receiver would preempt its sender while that holds a
 /// connection's lock, and Gloo's thread would spin on the lock. Children inherit the policy.
 void avoid_preemption_on_wakeup() {
@@ -180,6 +164,22 @@ class Supervisor {
 };
 
 }  // namespace
+
+Variables thread_variables(int ranks) {
+  const int cores = usable_cores();
+  Variables variables;
+  int64_t threads = std::max(1, cores / ranks);
+  if (const char* chosen = std::getenv("OMP_NUM_THREADS")) {
+    threads = std::strtol(chosen, nullptr, /*base=*/10);
+  } else {
+    variables["OMP_NUM_THREADS"] = std::to_string(threads);
+  }
+  // An idle thread that spins would hold a core that another rank needs.
+  if (threads > cores / ranks && std::getenv("OMP_WAIT_POLICY") == nullptr) {
+    variables["OMP_WAIT_POLICY"] = "passive";
+  }
+  return variables;
+}
 
 int run_local_ranks(int ranks, const std::vector<std::string>& arguments) {
   if (ranks < 1) throw InputError("cannot start {} ranks; use 1 or more", ranks);

@@ -50,7 +50,7 @@ SignalQueue::SignalQueue() {
   action.sa_sigaction = enqueue;
   action.sa_flags = SA_SIGINFO | SA_RESTART | SA_NOCLDSTOP;
   sigfillset(&action.sa_mask);
-  for (const int number : {SIGINT, SIGTERM, SIGCHLD})
+  for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD})
     sigaction(number, &action, &replaced_[number]);
 }
 

@@ -16,8 +16,8 @@ struct Signal {
   pid_t sender = 0;  ///< For SIGCHLD, the child. 0 for a key pressed at the terminal.
 };
 
-/// While this lives, SIGINT, SIGTERM and SIGCHLD are queued in order, whichever thread they reach.
-/// Signal handlers belong to the process, so there can be only one at a time.
+/// While this lives, SIGINT, SIGTERM, SIGUSR1 and SIGCHLD are queued in order, whichever thread
+/// they reach. Signal handlers belong to the process, so there can be only one at a time.
 class SignalQueue {
  public:
   using Deadline = std::optional<std::chrono::steady_clock::time_point>;

@@ -53,6 +53,14 @@ Recipe read_recipe_to_serve(const ServeFlags& flags, Findings& findings) {
   return recipe;
 }
 
+void warn_of_idle_ranks(const Recipe& recipe, int ranks, Findings& findings) {
+  if (ranks <= replica_ranks(recipe)) return;
+  findings.warning("idle-ranks", recipe.origin("serve.tensor"),
+                   fmt::format("this replica's layout uses {} of its {} ranks; raise serve.tensor, "
+                               "or start more replicas with fewer ranks",
+                               replica_ranks(recipe), ranks));
+}
+
 void print_ready_line(const std::string& line) {
   fmt::print("{}\n", line);
   std::fflush(stdout);
@@ -68,6 +76,7 @@ int serve(const ServeFlags& flags, const Invocation& invocation) {
   const std::unique_ptr<FrozenModel> model = plan_frozen_model(recipe, ranks.count(), findings);
   if (!model) findings.throw_if_errors<InputError>();
   findings.throw_if_errors<Error>();
+  warn_of_idle_ranks(recipe, ranks.count(), findings);
   const StateOrigin origin = origin_of(*target, recipe);
   if (ranks.is_first_process()) stream::require_transport();
 

@@ -13,6 +13,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "comm/sockets.h"
 
 namespace lockstep::stream {
 namespace {
@@ -161,7 +162,7 @@ Address peer_address(const Descriptor& socket) { return end_of(socket, getpeerna
 
 Interface interface_of(const Descriptor& socket) {
   const std::string host = local_address(socket).host;
-  if (host.starts_with("127.") || host == "::1") return {.name = "lo"};
+  if (is_loopback(host)) return {.name = "lo"};
   if (host == "0.0.0.0" || host == "::") return {.reach = Interface::Reach::all_networks};
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0)

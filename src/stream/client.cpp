@@ -108,8 +108,9 @@ class StateClient::Session {
         "(stream.timeout_seconds)",
         counted(tokens, "token"), recipe_.stream.timeout_seconds);
     if (!lines.empty()) return Error("{}:{}", failure, lines);
-    return Error("{}: none has announced itself in {}; start `lockstep serve` with this recipe",
-                 failure, stream::stream_folder(recipe_).string());
+    return Error(
+        "{}: none that it can use is announced in {}; start `lockstep serve` with this recipe",
+        failure, stream::stream_folder(recipe_).string());
   }
 
   const Recipe recipe_;

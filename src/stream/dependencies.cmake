@@ -1,3 +1,5 @@
+target_link_libraries(lockstep_stream PRIVATE lockstep_comm)
+
 # xxHash chooses its vector code at compile time, so the copy is built for each instruction set.
 file(GLOB stream_kernels CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/kernels/*.cpp)
 set_source_files_properties(${stream_kernels} PROPERTIES

@@ -225,7 +225,7 @@ std::string Dispatcher::replica_lines() const {
     std::string state = replica.last_failure;
     if (replica.credits > 0) {
       state = state.empty() ? "it is alive, but has not finished the sample"
-                            : "it is connected again; its last failure: " + state;
+                            : fmt::format("it is connected again; its last failure: {}", state);
     }
     lines += fmt::format("\n  {}: {}", replica.label, state.empty() ? "no answer yet" : state);
   }

@@ -12,6 +12,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "comm/sockets.h"
 #include "stream/protocol.h"
 
 namespace lockstep::stream {
@@ -74,7 +75,15 @@ Address read_announcement(const Path& path) {
     throw InputError("{} is no replica's announcement of version {}", path.string(),
                      kAnnouncementVersion);
   }
-  return parse_replica_address(json["address"].get<std::string>(), path.string());
+  Address address = parse_replica_address(json["address"].get<std::string>(), path.string());
+  const Json host = json.value("host", Json());
+  if (is_loopback(address.host) && host.is_string() && host != host_name()) {
+    throw InputError(
+        "{}: that replica listens only on the loopback of {}; give it an address that {} can "
+        "reach, in serve.listen",
+        path.string(), host.get<std::string>(), host_name());
+  }
+  return address;
 }
 
 }  // namespace

@@ -145,13 +145,16 @@ TEST(Folder, ListsAnnouncementsAndNamesWhatItCannotRead) {
   std::optional<Announcement> successor(std::in_place, job.folder(), "a", Address{"127.0.0.1", 2});
   first.reset();
   job.scratch.write("replicas/newer.json", R"({"version": 2, "address": "127.0.0.1:3"})");
+  job.scratch.write("replicas/far.json",
+                    R"({"version": 1, "address": "127.0.0.1:4", "host": "another-host"})");
   job.scratch.write("replicas/torn.json", R"({"version": 1, "addr)");
 
   const FolderListing listing = list_replicas(job.folder());
   ASSERT_EQ(listing.replicas.size(), 1);
   EXPECT_EQ(listing.replicas[0].address.port, 2);
   EXPECT_THAT(listing.problems,
-              ::testing::UnorderedElementsAre(HasSubstr("newer.json"), HasSubstr("torn.json")));
+              ::testing::UnorderedElementsAre(HasSubstr("newer.json"), HasSubstr("torn.json"),
+                                              HasSubstr("only on the loopback of another-host")));
   successor.reset();
   EXPECT_TRUE(list_replicas(job.folder()).replicas.empty());
   EXPECT_THAT(error_of([] { check_replica_name("../a"); }), HasSubstr("cannot name a replica"));

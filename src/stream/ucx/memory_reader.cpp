@@ -32,7 +32,10 @@ class UcxMemoryReader final : public MemoryReader {
       : worker_(interface), patience_(patience), stop_(stop) {}
   UcxMemoryReader(const UcxMemoryReader&) = delete;
   UcxMemoryReader& operator=(const UcxMemoryReader&) = delete;
-  ~UcxMemoryReader() override { disconnect(); }
+  ~UcxMemoryReader() override {
+    key_.reset();  // UCX wants a key that no read is using to end before its endpoint.
+    disconnect();
+  }
 
   void connect(const RemoteMemory& remote) {
     const ucp_ep_params_t wanted{

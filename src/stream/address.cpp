@@ -170,7 +170,8 @@ Interface interface_of(const Descriptor& socket) {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, &freeifaddrs);
   for (const ifaddrs* one = first; one != nullptr; one = one->ifa_next) {
     if (numeric_address(one->ifa_addr).host == host) {
-      return {.reach = Interface::Reach::one_network, .name = one->ifa_name};
+      const std::string label = one->ifa_name;  // That of a second address is like eth0:1.
+      return {.reach = Interface::Reach::one_network, .name = label.substr(0, label.find(':'))};
     }
   }
   throw Error("no network interface has the address {}", host);

@@ -44,7 +44,8 @@ class UcxMemoryReader final : public MemoryReader {
         .address = reinterpret_cast<const ucp_address_t*>(remote.worker.data()),
         .err_mode = UCP_ERR_HANDLING_MODE_PEER,
         .err_handler = {.cb = leave_to_the_operations}};
-    check_ucx(ucx().ucp_ep_create(worker_.handle(), &wanted, &endpoint_), "reach the replica");
+    check_ucx(ucx().ucp_ep_create(worker_.handle(), &wanted, &endpoint_),
+              "reach the replica (are UCX_TLS and UCX_NET_DEVICES right on both sides?)");
     ucp_rkey_h key = nullptr;
     check_ucx(ucx().ucp_ep_rkey_unpack(endpoint_, remote.key.data(), &key), "open the pool");
     key_.reset(key, ucx().ucp_rkey_destroy);

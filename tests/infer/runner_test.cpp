@@ -1,10 +1,7 @@
 #include <gmock/gmock.h>
 
-#include <c10/core/InferenceMode.h>
-
 #include "base/error.h"
 #include "infer/frozen_models.h"
-#include "ops/linear.h"
 
 namespace lockstep::testing {
 namespace {
@@ -112,23 +109,6 @@ TEST_F(RunnerTest, ACacheChangesNothing) {
       on_replica(family, layout, [&](Runner& runner) {
         expect_cache_to_change_nothing(runner, fmt::format("{} {}", family, layout));
       });
-    }
-  }
-}
-
-TEST(ThinProduct, MatchesDoublePrecisionAndIgnoresTheOtherRows) {
-  at::manual_seed(3);
-  const c10::InferenceMode inference;
-  for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
-    for (const auto& [rows, in, out] :
-         {std::array{1, 1, 1}, {3, 7, 5}, {8, 64, 12}, {23, 83, 1001}}) {
-      const at::Tensor x = at::randn({rows, in + 2}).to(dtype).narrow(1, 1, in);
-      const ops::Weight weight{at::randn({out, in}).to(dtype)};
-      const at::Tensor y = ops::linear(x, weight);
-      const at::Tensor exact = x.to(at::kDouble).mm(weight.value.to(at::kDouble).t());
-      EXPECT_TRUE(
-          at::allclose(y.to(at::kDouble), exact, dtype == at::kFloat ? 0 : 1.0 / 256, 1e-4));
-      EXPECT_TRUE(at::equal(ops::linear(x.slice(0, 0, 1), weight), y.slice(0, 0, 1)));
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/cached_attention.h"
 #include "ops/routing.h"
 #include "parallel/collectives.h"
 
@@ -106,8 +107,7 @@ at::Tensor CausalAttention::with_cache(const Qkv& inputs, const ForwardContext& 
                        v.narrow(0, first_key, keys), {.mask = mask, .scale = scale_});
     long_outputs.emplace_back(run.first_token, result.output);
   }
-  at::Tensor output =
-      ops::sparse_attention(q, k, v, nullptr, {.sets = {{of_short_runs}}, .scale = scale_});
+  at::Tensor output = ops::cached_attention(q, k, v, of_short_runs, scale_);
   for (const auto& [first, rows] : long_outputs) output.narrow(0, first, rows.size(0)).copy_(rows);
   return output;
 }

@@ -9,10 +9,12 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "engine/metrics_log.h"
+#include "engine/mlperf_log.h"
 #include "engine/output.h"
 #include "engine/profiler.h"
 #include "engine/resume.h"
 #include "engine/summary.h"
+#include "engine/timed_start.h"
 #include "engine/trainer.h"
 #include "recipe/resolved.h"
 #include "weights/export.h"
@@ -103,12 +105,9 @@ std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& 
                      recipe.train.global_batch, task.describe_row());
 }
 
-}  // namespace
-
-void run_training(const Task& task, const Recipe& recipe, World& world, Console& console) {
-  Trainer trainer(task, recipe, world);
-  const Descriptor claim = take_output(recipe, trainer.groups(), console);
-  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
+/// `observers` hear of everything first.
+void train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& files,
+                      Trainer& trainer, Console& console, Observers observers) {
   console.say(describe_run(task, recipe, trainer));
   console.expect_steps(trainer.total_steps());
   const CheckpointContext context{task.plan(), trainer.groups(), files,
@@ -116,9 +115,9 @@ void run_training(const Task& task, const Recipe& recipe, World& world, Console&
 
   Profiler profiler(recipe, trainer.groups(), trainer.total_steps());
   Saver saver(recipe, trainer, context);
-  Observers observers{&profiler, &console, &saver};
+  observers.insert(observers.end(), {&profiler, &console, &saver});
   std::optional<MetricsLog> log;
-  if (world.rank() == 0) {
+  if (trainer.groups().rank() == 0) {
     std::filesystem::remove(recipe.output / "summary.json");
     write_atomically(recipe.output / "recipe.yaml", to_yaml(recipe));
     observers.push_back(&log.emplace(recipe.output, trainer.progress().step));
@@ -141,6 +140,39 @@ void run_training(const Task& task, const Recipe& recipe, World& world, Console&
   }
   console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));
   trainer.groups().barrier("end of the run");
+}
+
+}  // namespace
+
+void run_training(const Task& task, const Recipe& recipe, World& world, Console& console) {
+  Trainer trainer(task, recipe, world);
+  const Descriptor claim = take_output(recipe, trainer.groups(), console);
+  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
+  train_and_export(task, recipe, files, trainer, console, {});
+}
+
+void run_timed(const Task& task, const Recipe& recipe, const TimedRun& timed, World& world,
+               Console& console) {
+  const Groups groups(task.plan(), world);
+  const Descriptor claim = take_output(recipe, groups, console);
+  const bool are_caches_clear =
+      timed.disclosures.clear_caches && drop_page_caches(timed.cache_control, groups, console);
+  std::optional<MlperfLog> log;
+  on_first_rank(groups,
+                [&] { log.emplace(task, recipe, timed.disclosures, are_caches_clear, console); });
+
+  warm_up(task, recipe, world);
+  Trainer trainer(task, recipe, world);
+  trainer.start();
+  ModelFiles files = task.model_files();
+  hold_own_share(files.carried, groups.along(Axis::world));
+  trainer.groups().barrier("end of initialisation");
+  on_first_rank(groups, [&] { log->start_clock(); });
+
+  timed.open_data(console);
+  trainer.reschedule();
+  if (log) log->start_training();
+  train_and_export(task, recipe, files, trainer, console, log ? Observers{&*log} : Observers{});
 }
 
 }  // namespace lockstep

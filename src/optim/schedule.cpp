@@ -9,14 +9,6 @@
 namespace lockstep {
 namespace {
 
-int64_t warmup_steps(const ScheduleSettings& schedule, int64_t total_steps) {
-  if (!schedule.warmup_ratio) return schedule.warmup_steps;
-  // In binary, 0.29 × 100 falls just short of 29.
-  constexpr double kRoundingAllowance = 1 + 1e-15;
-  const double steps = *schedule.warmup_ratio * static_cast<double>(total_steps);
-  return static_cast<int64_t>(steps * kRoundingAllowance);
-}
-
 /// How many steps are finished when the rate begins to fall.
 int64_t decay_start(const ScheduleSettings& schedule, int64_t total_steps) {
   const int64_t warmup = warmup_steps(schedule, total_steps);
@@ -49,6 +41,14 @@ void check_below_peak(const Recipe& recipe, std::string_view key, double rate, F
 }
 
 }  // namespace
+
+int64_t warmup_steps(const ScheduleSettings& schedule, int64_t total_steps) {
+  if (!schedule.warmup_ratio) return schedule.warmup_steps;
+  // In binary, 0.29 × 100 falls just short of 29.
+  constexpr double kRoundingAllowance = 1 + 1e-15;
+  const double steps = *schedule.warmup_ratio * static_cast<double>(total_steps);
+  return static_cast<int64_t>(steps * kRoundingAllowance);
+}
 
 double learning_rate(const Recipe& recipe, int64_t total_steps, int64_t step) {
   const ScheduleSettings& schedule = recipe.schedule;

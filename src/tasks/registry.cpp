@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/mlperf_mode.h"
 #include "engine/output.h"
 #include "engine/profiler.h"
 #include "optim/optimizer.h"
@@ -34,11 +35,15 @@ void check_evaluation_size(const Recipe& recipe, int64_t rows, Purpose purpose,
                            Findings& findings) {
   const EvalSettings& eval = recipe.eval;
   const bool is_wanted = eval.every > 0 || eval.every_samples || eval.target_loss;
-  if (rows == 0 && (purpose == Purpose::evaluation || is_wanted)) {
-    findings.add({purpose == Purpose::evaluation ? Severity::error : Severity::warning, "no-data",
+  // `check` passes over evaluation data that is named, but is not on this machine.
+  const bool is_needed =
+      purpose == Purpose::evaluation || (recipe.mlperf.enabled && !recipe.is_set("data.eval"));
+  if (rows == 0 && (is_needed || is_wanted)) {
+    findings.add({is_needed ? Severity::error : Severity::warning, "no-data",
                   recipe.origin("data.eval"),
                   "there is nothing to evaluate; name a file, or a fraction of data.train"});
   }
+  check_mlperf_coverage(recipe, rows, findings);
   if (rows == 0 || !eval.samples || *eval.samples <= rows) return;
   const Origin origin = recipe.origin("eval.samples");
   findings.error("eval-samples", origin,
@@ -75,6 +80,9 @@ void check_against_steps(const Recipe& recipe, const Task& task, int64_t steps,
                          Findings& findings) {
   check_schedule(recipe, steps, findings);
   check_profile(recipe, task.plan().mesh.size(Axis::world), steps, findings);
+  check_timed_training(recipe, findings);
+  // The machine that checks a recipe need not have the environment of the one that runs it.
+  read_disclosures(recipe, task.plan().mesh.layout(), Severity::warning, findings);
 }
 
 std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findings) {
@@ -96,16 +104,29 @@ std::unique_ptr<Task> plan_or_refuse(const Recipe& recipe, int ranks, Findings& 
   return plan_after(recipe, ranks, findings.has_errors(), findings);
 }
 
-std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
-                                   Findings& findings) {
+std::unique_ptr<Task> prepare_without_data(const Recipe& recipe, int ranks, Purpose purpose,
+                                           Findings& findings) {
   const bool is_unreadable = findings.has_errors();
   if (purpose == Purpose::training) check_paths(recipe, findings);
   std::unique_ptr<Task> task = plan_after(recipe, ranks, is_unreadable, findings);
   task->open_weights(findings);
-  task->open_data(findings);
   findings.throw_if_errors<InputError>();
-  check_against_data(recipe, *task, purpose, findings);
+  return task;
+}
+
+void prepare_data(const Recipe& recipe, Task& task, Purpose purpose, Findings& findings) {
+  check_mlperf_timesteps(recipe, findings);
   findings.throw_if_errors<Error>();
+  task.open_data(findings);
+  findings.throw_if_errors<InputError>();
+  check_against_data(recipe, task, purpose, findings);
+  findings.throw_if_errors<Error>();
+}
+
+std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
+                                   Findings& findings) {
+  std::unique_ptr<Task> task = prepare_without_data(recipe, ranks, purpose, findings);
+  prepare_data(recipe, *task, purpose, findings);
   return task;
 }
 

@@ -25,4 +25,9 @@ void check_against_steps(const Recipe& recipe, const Task& task, int64_t steps, 
 std::unique_ptr<Task> prepare_task(const Recipe& recipe, int ranks, Purpose purpose,
                                    Findings& findings);
 
+/// The two halves of that, for a timed run, whose clock starts between them.
+std::unique_ptr<Task> prepare_without_data(const Recipe& recipe, int ranks, Purpose purpose,
+                                           Findings& findings);
+void prepare_data(const Recipe& recipe, Task& task, Purpose purpose, Findings& findings);
+
 }  // namespace lockstep

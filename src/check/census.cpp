@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "models/flux/pass.h"
 #include "optim/muon_plan.h"
 
 namespace lockstep {
@@ -73,6 +74,11 @@ ParameterCount count_unit(const Declarations& model, const UnitSpec& unit) {
   ParameterCount count;
   for (const ParamId id : unit.params) count.add(model.params[id]);
   return count;
+}
+
+int64_t tokens_in_row(const Recipe& recipe) {
+  return recipe.task == TaskKind::flux ? flux::Sequence(recipe.flux).joint()
+                                       : recipe.data.seq_length;
 }
 
 std::string to_string(const LayerRanges& ranges) {

@@ -43,4 +43,7 @@ ParameterCount count_unit(const Declarations& model, const UnitSpec& unit);
 /// "0-2,31-34"
 std::string to_string(const LayerRanges& ranges);
 
+/// The tokens in one row of the data.
+int64_t tokens_in_row(const Recipe& recipe);
+
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <limits>
 #include <variant>
 
+#include "check/census.h"
 #include "check/fit_candidates.h"
 #include "check/forecast.h"
 #include "check/workers.h"
@@ -155,7 +156,7 @@ FitReport fit(const Recipe& recipe, const FitRequest& request) {
     all_bounds[index] = bounds_of(layouts[index], request);
   });
 
-  FitReport report{request, recipe.train.global_batch * recipe.data.seq_length};
+  FitReport report{request, recipe.train.global_batch * tokens_in_row(recipe)};
   std::vector<Bounds> hopeful;
   for (const std::optional<Bounds>& bounds : all_bounds) {
     if (!bounds) continue;

@@ -11,6 +11,7 @@
 #include "engine/resume.h"
 #include "formats/hub.h"
 #include "formats/indexed_tokens.h"
+#include "models/flux/folder.h"
 #include "plan/batches.h"
 #include "weights/folder.h"
 #include "weights/model_source.h"
@@ -68,13 +69,15 @@ int64_t distinct_rows(const Task& task, const Recipe& recipe) {
 Recipe without_absent_weights(Recipe recipe, Findings& findings) {
   if (!recipe.model.from) return recipe;
   const std::string from = *recipe.model.from;
+  const bool is_flux = recipe.task == TaskKind::flux;
   std::string reason;
   if (exists(Path(from))) {
-    const Path config = Path(from) / kConfigFile;
-    if (!is_directory(Path(from)) || find_weights(from) || !exists(config)) return recipe;
+    const Path config = (is_flux ? flux::transformer_folder(from) : Path(from)) / kConfigFile;
+    const auto find = is_flux ? flux::find_transformer : find_weights;
+    if (!is_directory(Path(from)) || find(from) || !exists(config)) return recipe;
     recipe.model.from = config;
     reason = fmt::format("{} has a config, and no weights that Lockstep reads", from);
-  } else if (recipe.model.config.has("model_type")) {
+  } else if (is_flux || recipe.model.config.has("model_type")) {
     recipe.model.from.reset();
     reason = fmt::format("{} is not on this machine, so the recipe's own config is used", from);
   } else {

@@ -51,8 +51,8 @@ std::string describe_layout(const RunOutlook& outlook) {
 std::string describe_step(const Recipe& recipe, const RunOutlook& outlook) {
   const TrainSettings& train = recipe.train;
   return fmt::format("{} tokens: {} of {}, with {} on each rank. Its passes take {}.",
-                     with_commas(train.global_batch * recipe.data.seq_length),
-                     counted(train.global_batch, "row"), with_commas(recipe.data.seq_length),
+                     with_commas(train.global_batch * tokens_in_row(recipe)),
+                     counted(train.global_batch, "row"), with_commas(tokens_in_row(recipe)),
                      counted(outlook.forecast.micro_batches, "micro-batch", "micro-batches"),
                      with_unit(flops_of_step(outlook), "FLOP"));
 }

@@ -64,7 +64,7 @@ Json to_json(const CheckReport& report) {
   Json json{{"ranks", report.ranks},
             {"parameters", count ? Json(count->total) : Json()},
             {"active_parameters", count ? Json(count->active) : Json()},
-            {"tokens_per_step", report.recipe.train.global_batch * report.recipe.data.seq_length},
+            {"tokens_per_step", report.recipe.train.global_batch * tokens_in_row(report.recipe)},
             {"layout", nullptr},
             {"micro_batches", nullptr},
             {"stages", Json::array()},

@@ -140,6 +140,7 @@ std::pair<std::string_view, std::string_view> remedy_for(const Peak& peak, const
     return {"train.recompute", "recompute more layers"};
   }
   if (train.micro_batch > 1) return {"train.micro_batch", "take fewer rows at once"};
+  if (recipe.task == TaskKind::flux) return {"parallel.tensor", "spread each row over more ranks"};
   return {"data.seq_length", "spread each row over more tensor or context ranks"};
 }
 

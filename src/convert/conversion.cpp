@@ -14,6 +14,7 @@
 #include "convert/model_writer.h"
 #include "convert/open_model.h"
 #include "formats/hub.h"
+#include "models/flux/folder.h"
 
 namespace lockstep {
 namespace {
@@ -78,6 +79,21 @@ void require_flags_apply(const ConversionRequest& request) {
   }
 }
 
+void require_flags_suit_flux(const ConversionRequest& request) {
+  if (is_megatron(request.format)) {
+    throw InputError(
+        "{} is a Flux model, which has no Megatron layout here; use --to hf for a "
+        "diffusers folder",
+        request.source);
+  }
+  if (request.adapter || request.tokenizer || request.dtype == at::kFloat8_e4m3fn) {
+    throw InputError(
+        "{} is a Flux model, for which --adapter, --tokenizer and --dtype fp8 are not "
+        "implemented; leave them out",
+        request.source);
+  }
+}
+
 ModelSource source_to_convert(const ConversionRequest& request) {
   const bool is_local = std::filesystem::exists(request.source);
   if (is_local && !std::filesystem::is_directory(request.source)) {
@@ -86,7 +102,7 @@ ModelSource source_to_convert(const ConversionRequest& request) {
   const Path folder = is_local ? Path(request.source) : fetch_from_hub(request.source);
   const Path trained_on = request.adapter.value_or("") / kBaseConfigFile;
   const bool has_own_base = !request.config && request.adapter && exists(trained_on);
-  return with_config(require_weights(folder), has_own_base ? trained_on : request.config);
+  return with_config(require_model(folder), has_own_base ? trained_on : request.config);
 }
 
 ModelFiles files_to_write(OpenModel& model, const ConversionRequest& request) {
@@ -97,6 +113,7 @@ ModelFiles files_to_write(OpenModel& model, const ConversionRequest& request) {
                    .companions = read_companions(folders),
                    .carried = model.weights().carried()};
   choose_dtypes(model, request.dtype, files);
+  if (model.is_flux()) flux::add_diffusers_index(files, model.declarations());
   return files;
 }
 
@@ -138,6 +155,7 @@ void require_balanced(const Account& account) {
 ConversionReport convert_model(const ConversionRequest& request, const ProgressListener& listener) {
   require_flags_apply(request);
   OpenModel model(source_to_convert(request));
+  if (model.is_flux()) require_flags_suit_flux(request);
   DraftFolder draft(request.destination);
   StoredWeights& stored = model.weights();
   require_balanced(stored.account());
@@ -157,7 +175,7 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
   Findings findings = model.findings();
   warn_of_quantised(files.carried, {.place = {request.source}}, findings);
   return {.family = model.family(),
-          .source = *model.source().weights,
+          .source = model.is_flux() ? *model.source().companions : *model.source().weights,
           .destination = request.destination,
           .format = request.format,
           .layout = writer->layout(),

@@ -113,7 +113,7 @@ ModelSource source_to_compare(const Path& folder, const std::optional<Path>& con
   if (!std::filesystem::is_directory(folder)) {
     throw InputError("{} is not a folder; name two models or checkpoints", folder.string());
   }
-  return with_config(require_weights(folder), config);
+  return with_config(require_model(folder), config);
 }
 
 }  // namespace

@@ -62,6 +62,7 @@ void choose_dtypes(OpenModel& model, std::optional<at::ScalarType> chosen, Model
     const bool changes = is_fp8 ? takes_fp8(spec) : chosen && spec.kind != ParamKind::buffer;
     files.dtypes[spec.name] = changes ? *chosen : model.weights().dtype(spec);
   }
+  if (model.is_flux()) return;  // A diffusers config names no dtype.
   // A config that came from elsewhere may name another dtype than these weights have.
   state_dtype(files.config, files.dtype(model.declarations().params.front()));
   if (is_fp8) files.config["quantization_config"] = fp8_config(model.declarations(), files);

@@ -8,6 +8,7 @@
 #include "convert/open_model.h"
 #include "data/prepared.h"
 #include "formats/indexed_tokens.h"
+#include "models/flux/folder.h"
 #include "weights/checkpoint.h"
 #include "weights/folder_files.h"
 #include "weights/megatron/files.h"
@@ -130,7 +131,7 @@ ModelFormat format_of(const ModelSource& source) {
 void survey_model(const ModelSource& found, const std::optional<Path>& config,
                   Inspection& inspection) {
   const Path& folder = *found.weights;
-  inspection.path = folder;
+  inspection.path = found.kind == ModelSource::Kind::folder ? *found.companions : folder;
   inspection.format = name_of(format_of(found));
   const ModelSource source = with_config(found, config);
   const Node* type = source.config.find_value("model_type");
@@ -180,7 +181,7 @@ bool survey(const Path& path, const std::optional<Path>& config, Inspection& ins
   } else if (path.extension() == ".safetensors" && std::filesystem::is_regular_file(path)) {
     inspection.format = "safetensors";
     survey_one_file(path, inspection);
-  } else if (const std::optional<ModelSource> source = find_weights(path)) {
+  } else if (const std::optional<ModelSource> source = flux::find_transformer(path)) {
     survey_model(*source, config, inspection);
   } else if (std::filesystem::exists(path / kAdapterWeights)) {
     inspection.format = "peft-adapter";

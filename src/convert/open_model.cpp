@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/flux/folder.h"
+#include "models/flux/model.h"
 #include "models/language_model.h"
 #include "recipe/bind.h"
 #include "weights/adapted_source.h"
@@ -41,6 +43,11 @@ Node read_chosen_config(const Path& path) {
   return read_model_config(std::filesystem::is_directory(path) ? path / kConfigFile : path);
 }
 
+ModelSource require_model(const Path& folder) {
+  std::optional<ModelSource> source = flux::find_transformer(folder);
+  return source ? std::move(*source) : require_weights(folder);
+}
+
 ModelSource with_config(ModelSource source, const std::optional<Path>& chosen) {
   const Path own = *source.companions / kConfigFile;
   if (chosen) {
@@ -51,8 +58,27 @@ ModelSource with_config(ModelSource source, const std::optional<Path>& chosen) {
   return source;
 }
 
-OpenModel::OpenModel(ModelSource source)
-    : source_(std::move(source)), description_(describe_source(source_, findings_)) {
+OpenModel::OpenModel(ModelSource source) : source_(std::move(source)) {
+  is_flux() ? describe_flux() : describe_language_model();
+}
+
+bool OpenModel::is_flux() const { return flux::describes_flux(source_.config); }
+
+std::string OpenModel::family() const {
+  return is_flux() ? "flux" : description_.exported_config.at("model_type").get<std::string>();
+}
+
+void OpenModel::describe_flux() {
+  const std::optional<flux::Config> config = flux::read_config(source_.config, {}, findings_);
+  findings_.throw_if_errors<InputError>();
+  const flux::Model model(config.value(), Recipe{});
+  description_.names = model.names();
+  description_.exported_config = flux::to_config_file(*config);
+  stored_declarations_ = declarations_ = model.declarations();
+}
+
+void OpenModel::describe_language_model() {
+  description_ = describe_source(source_, findings_);
   const Recipe defaults;
   declarations_ = LanguageModel(description_.config, defaults).declarations();
   stored_declarations_ = declarations_;

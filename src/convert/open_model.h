@@ -16,6 +16,9 @@ namespace lockstep {
 /// A config.json, or a folder that has one. Throws InputError.
 Node read_chosen_config(const Path& path);
 
+/// The weights in a folder of any format. Throws InputError if there are none.
+ModelSource require_model(const Path& folder);
+
 /// Gives the source the config in `chosen`, or else its own if it has one. Throws InputError.
 ModelSource with_config(ModelSource source, const std::optional<Path>& chosen);
 
@@ -31,7 +34,9 @@ class OpenModel {
   const ModelDescription& description() const { return description_; }
   const NameMap& names() const { return description_.names; }
   const Declarations& declarations() const { return declarations_; }
-  std::string family() const { return description_.exported_config.at("model_type"); }
+  /// Of a Flux model, the description has only the names and the exported config.
+  bool is_flux() const;
+  std::string family() const;
   const Findings& findings() const { return findings_; }
 
   /// The first call opens them, and throws InputError unless they fit the config and every copy
@@ -44,6 +49,9 @@ class OpenModel {
   Path own_adapter();
 
  private:
+  void describe_flux();
+  void describe_language_model();
+
   ModelSource source_;
   Findings findings_;
   ModelDescription description_;

@@ -1,5 +1,6 @@
 // lockstep_probe RECIPE RANKS OUT_DIR [key=value…]
 // Trains on thread ranks, and writes the first gradients, the last weights and the metrics.
+// For Flux it adds what was drawn for the first step and the last evaluation, and the first output.
 
 #include <fmt/format.h>
 
@@ -9,22 +10,20 @@
 
 #include "base/error.h"
 #include "check/capture.h"
+#include "comm/threads.h"
 #include "dialects/read.h"
 #include "engine/metrics_log.h"
 #include "formats/safetensors.h"
+#include "tasks/flux/batch.h"
 #include "tasks/registry.h"
 #include "weights/export.h"
 
 namespace lockstep {
 namespace {
 
-void write_tensors(const Path& path, const Task& task, const LogicalTensors& logical) {
-  std::map<std::string, at::Tensor> tensors;
-  for (size_t id = 0; id < logical.size(); ++id) {
-    if (!logical[id].defined()) continue;
-    tensors.merge(
-        in_file_names(task.plan().model.params[id], task.model_files().names, logical[id]));
-  }
+using NamedTensors = std::map<std::string, at::Tensor>;
+
+void write_tensors(const Path& path, const NamedTensors& tensors) {
   std::vector<TensorInfo> header;
   header.reserve(tensors.size());
   for (const auto& [name, tensor] : tensors) {
@@ -33,6 +32,59 @@ void write_tensors(const Path& path, const Task& task, const LogicalTensors& log
   SafetensorsWriter writer(path, header);
   for (const auto& [name, tensor] : tensors) writer.append(tensor);
   writer.finish();
+}
+
+void write_tensors(const Path& path, const Task& task, const LogicalTensors& logical) {
+  NamedTensors tensors;
+  for (size_t id = 0; id < logical.size(); ++id) {
+    if (!logical[id].defined()) continue;
+    tensors.merge(
+        in_file_names(task.plan().model.params[id], task.model_files().names, logical[id]));
+  }
+  write_tensors(path, tensors);
+}
+
+/// [image tokens, samples, patch width], for the whole first step of a task on one rank.
+at::Tensor first_flux_output(const Task& task, const Recipe& recipe) {
+  Flow flow;
+  run_on_threads(1, [&](World& world) {
+    const at::NoGradGuard no_grad;
+    const Groups groups(task.plan(), world);
+    ParamStore store(task.plan(), groups, Purpose::evaluation);
+    task.load_initial_weights(store);
+    store.refresh();
+    const auto batch = task.micro_batch({.rows = {0, recipe.train.global_batch}, .step = 1}, store,
+                                        groups, TrainingStep{.term_scales = {{"loss", 1}}});
+    for (const UnitId unit : task.plan().units_of(0, 0)) {
+      store.request(unit);
+      store.await(unit);
+      batch->forward(unit, 0, flow);
+      store.release(unit);
+    }
+  });
+  return flow.terms.front().root;
+}
+
+NamedTensors flux_tensors(const Task& task, const Recipe& recipe) {
+  NamedTensors tensors{{"output", first_flux_output(task, recipe)}};
+  const int64_t count = tensors["output"].size(0) * tensors["output"].size(2);
+  const flux::Draws training(recipe.seed, Purpose::training, 1);
+  const Range samples{0, recipe.train.global_batch};
+  std::vector<float> times;
+  std::vector<int64_t> drops;
+  for (int64_t sample = 0; sample < samples.end; ++sample) {
+    times.push_back(training.time(sample, recipe.flux.timesteps));
+    drops.push_back(training.drops_prompt(sample, recipe.flux.prompt_dropout) ? 1 : 0);
+  }
+  tensors["times"] = at::tensor(times);
+  tensors["drops"] = at::tensor(drops);
+  tensors["noise"] = training.noise(samples, count, at::kCPU);
+  tensors["latent_noise"] = training.latent_noise(samples, count, at::kCPU);
+  const flux::Draws evaluation(recipe.seed, Purpose::evaluation, recipe.train.steps);
+  const Range scored{0, task.rows(Purpose::evaluation)};
+  tensors["eval_noise"] = evaluation.noise(scored, count, at::kCPU);
+  tensors["eval_latent_noise"] = evaluation.latent_noise(scored, count, at::kCPU);
+  return tensors;
 }
 
 void probe(const std::vector<std::string>& arguments) {
@@ -47,6 +99,9 @@ void probe(const std::vector<std::string>& arguments) {
   const Path folder = arguments.at(2);
   write_tensors(folder / "gradients.safetensors", *task, capture.first_gradients);
   write_tensors(folder / "weights.safetensors", *task, capture.weights);
+  if (recipe.task == TaskKind::flux && arguments.at(1) == "1") {
+    write_tensors(folder / "flux.safetensors", flux_tensors(*task, recipe));
+  }
   OutputFile metrics(folder / "metrics.jsonl");
   for (const StepReport& step : capture.steps) metrics.write(to_json(step).dump() + "\n");
   for (const EvalReport& report : capture.evaluations) metrics.write(to_json(report).dump() + "\n");

@@ -13,6 +13,8 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "models/families/read_model.h"
+#include "models/flux/folder.h"
+#include "models/flux/model.h"
 #include "models/language_model.h"
 #include "plan/tp_notation.h"
 #include "weights/folder.h"
@@ -25,7 +27,8 @@ Path config_to_place(const Path& path) {
   if (!std::filesystem::is_directory(path)) {
     return path.extension() == ".safetensors" ? path.parent_path() / kConfigFile : path;
   }
-  if (std::filesystem::exists(path / kConfigFile)) return path / kConfigFile;
+  const Path own = flux::transformer_folder(path) / kConfigFile;
+  if (std::filesystem::exists(own)) return own;
   if (const std::optional<Path> checkpoint = find_checkpoint(path))
     return *checkpoint / kConfigFile;
   throw InputError("{} has no {}; name a model's folder, its config or a checkpoint", path.string(),
@@ -33,6 +36,7 @@ Path config_to_place(const Path& path) {
 }
 
 std::string family_name(const OwnPlacement& placement) {
+  if (flux::describes_flux(placement.config)) return "flux";
   return placement.config.find("model_type")->scalar.get<std::string>();
 }
 
@@ -49,12 +53,20 @@ std::string_view kind_in_words(ParamKind kind) {
   return kind == ParamKind::frozen ? "frozen" : "trained";
 }
 
+OwnPlacement flux_placement(const Node& config) {
+  Findings findings;
+  const std::optional<flux::Config> read = flux::read_config(config, {}, findings);
+  findings.throw_if_errors<InputError>();
+  const flux::Model model(read.value(), Recipe{});
+  return {config, model.declarations(), placement_of(model.declarations(), model.names())};
+}
+
 }  // namespace
 
 OwnPlacement own_placement(const Path& path) {
   const Path file = config_to_place(path);
   const Node config = read_json_file(file);
-  if (config.find("model_type") == nullptr) {
+  if (config.find("model_type") == nullptr && !flux::describes_flux(config)) {
     throw InputError(
         "{} is no model's config: it has no `model_type`; to audit a list of tensors, "
         "add --tp-plan FILE",
@@ -64,6 +76,7 @@ OwnPlacement own_placement(const Path& path) {
 }
 
 OwnPlacement own_placement(const Node& config) {
+  if (flux::describes_flux(config)) return flux_placement(config);
   Recipe recipe;
   recipe.model.from = config.origin.place.file;
   Findings findings;

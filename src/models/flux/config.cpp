@@ -75,9 +75,8 @@ Config read_keys(ConfigReader& reader) {
   config.pooled_width = reader.size("pooled_projection_dim", config.pooled_width);
   read_rope_widths(reader, config);
   if (config.width() > kWidestModel) {
-    reader.refuse("num_attention_heads",
-                  fmt::format("makes the model {} wide, and the limit is {}", config.width(),
-                              kWidestModel));
+    reader.refuse("num_attention_heads", fmt::format("makes the model {} wide, and the limit is {}",
+                                                     config.width(), kWidestModel));
   }
   return config;
 }

@@ -65,16 +65,18 @@ ModelSource locate_transformer(const Recipe& recipe) {
                                               .message = message}));
   };
   if (from && !exists(Path(*from))) {
-    throw failure(fmt::format("{} is not on this machine; for a Flux model of the Hub, download "
-                              "its `transformer` folder and name that",
-                              *from));
+    throw failure(
+        fmt::format("{} is not on this machine; for a Flux model of the Hub, download "
+                    "its `transformer` folder and name that",
+                    *from));
   }
   if (!from || !is_directory(Path(*from))) return locate_model(recipe);
   std::optional<ModelSource> source = find_transformer(*from);
   if (!source) {
-    throw failure(fmt::format("{} has no {}, index of such files or checkpoint; for fresh weights, "
-                              "name a config.json",
-                              *from, in_diffusers(kWeightsFile)));
+    throw failure(
+        fmt::format("{} has no {}, index of such files or checkpoint; for fresh weights, "
+                    "name a config.json",
+                    *from, in_diffusers(kWeightsFile)));
   }
   source->config = read_model_config(*source->companions / kConfigFile);
   return *source;

@@ -10,8 +10,8 @@
 namespace lockstep::flux {
 
 // What the first unit takes in, whole.
-constexpr const char* kNoisyLatents = "noisy_latents";  ///< [image tokens, samples, patch width]
-constexpr const char* kPrompts = "prompts";             ///< [text tokens, samples, text width]
+constexpr const char* kNoisyLatents = "noisy_latents";    ///< [image tokens, samples, patch width]
+constexpr const char* kPrompts = "prompts";               ///< [text tokens, samples, text width]
 constexpr const char* kPooledPrompts = "pooled_prompts";  ///< [samples, pooled width]
 constexpr const char* kTimes = "times";                   ///< fp32 [samples], from 0 to 1
 

@@ -47,7 +47,8 @@ HWY_INLINE Moments moments_of(Row x, int64_t width, float eps) {
   const float mean = sum_of_lanes(sum) / static_cast<float>(width);
   Vector squares = splat(0);
   for_each_vector(width, [&](Span at) {
-    const Vector apart = hn::IfThenElseZero(hn::FirstN(kFloats, at.count), x.load(at) - splat(mean));
+    const Vector apart =
+        hn::IfThenElseZero(hn::FirstN(kFloats, at.count), x.load(at) - splat(mean));
     squares = hn::MulAdd(apart, apart, squares);
   });
   return {mean, 1 / std::sqrt((sum_of_lanes(squares) / static_cast<float>(width)) + eps)};

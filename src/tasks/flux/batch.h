@@ -17,7 +17,8 @@ namespace lockstep::flux {
 /// function of the seed, the purpose, the step and the sample's number, and of nothing else.
 class Draws {
  public:
-  Draws(int64_t seed, Purpose purpose, int64_t step) : seed_(seed), purpose_(purpose), step_(step) {}
+  Draws(int64_t seed, Purpose purpose, int64_t step)
+      : seed_(seed), purpose_(purpose), step_(step) {}
 
   /// Standard normal fp32 [samples, count]: what the model learns to remove, and what turns a
   /// stored mean and variance into a latent.

@@ -87,7 +87,7 @@ TEST(FluxLayouts, Bf16StaysNearFp32) {
 Overrides evaluating_often() { return {"train.micro_batch=4", "eval.every=1"}; }
 
 TEST(FluxEvaluation, CountsEachSampleOnceAtItsTimestep) {
-  const TinyRun run = flux_run({"train.steps=1", "train.micro_batch=2"}, 2);
+  const TinyRun run = flux_run({"train.steps=1", "train.global_batch=20", "train.micro_batch=5"}, 2);
   const EvalReport report = run.capture().evaluations.back();
   const std::vector<int64_t> counts = report.metrics["eval_timestep_counts"];
   EXPECT_EQ(std::reduce(counts.begin(), counts.end()), run.task->rows(Purpose::evaluation));

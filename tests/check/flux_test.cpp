@@ -1,4 +1,5 @@
 #include <ATen/ATen.h>
+#include <c10/core/GradMode.h>
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -87,7 +88,8 @@ TEST(FluxLayouts, Bf16StaysNearFp32) {
 Overrides evaluating_often() { return {"train.micro_batch=4", "eval.every=1"}; }
 
 TEST(FluxEvaluation, CountsEachSampleOnceAtItsTimestep) {
-  const TinyRun run = flux_run({"train.steps=1", "train.global_batch=20", "train.micro_batch=5"}, 2);
+  const TinyRun run =
+      flux_run({"train.steps=1", "train.global_batch=20", "train.micro_batch=5"}, 2);
   const EvalReport report = run.capture().evaluations.back();
   const std::vector<int64_t> counts = report.metrics["eval_timestep_counts"];
   EXPECT_EQ(std::reduce(counts.begin(), counts.end()), run.task->rows(Purpose::evaluation));
@@ -128,7 +130,7 @@ TEST(FluxEvaluation, DrawsFreshNoiseAtEachStep) {
 
 double loss_of(const Task& task, const BatchRequest& request, ParamStore& store,
                const Groups& groups) {
-  const at::NoGradGuard no_grad;
+  const c10::NoGradGuard no_grad;
   const auto batch =
       task.micro_batch(request, store, groups, TrainingStep{.term_scales = {{"loss", 1}}});
   Flow flow;

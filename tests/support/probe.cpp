@@ -2,6 +2,7 @@
 // Trains on thread ranks, and writes the first gradients, the last weights and the metrics.
 // For Flux it adds what was drawn for the first step and the last evaluation, and the first output.
 
+#include <c10/core/GradMode.h>
 #include <fmt/format.h>
 
 #include <exception>
@@ -48,7 +49,7 @@ void write_tensors(const Path& path, const Task& task, const LogicalTensors& log
 at::Tensor first_flux_output(const Task& task, const Recipe& recipe) {
   Flow flow;
   run_on_threads(1, [&](World& world) {
-    const at::NoGradGuard no_grad;
+    const c10::NoGradGuard no_grad;
     const Groups groups(task.plan(), world);
     ParamStore store(task.plan(), groups, Purpose::evaluation);
     task.load_initial_weights(store);

@@ -181,7 +181,7 @@ def test_diffusers_loads_the_export_and_scores_it_as_the_evaluation_did(experime
 def test_inspect_and_check_compare_a_diffusers_folder_with_its_config(experiment):
     parameters = experiment.model.num_parameters()
     report = json.loads(lockstep("inspect", experiment.folder.parent, "--json").stdout)
-    assert (report["family"], report["counts"]["parameters"]) == ("flux", parameters)
+    assert (report["family"], report["parameters"]) == ("flux", parameters)
     result = lockstep("check", experiment.recipe, "model.config.num_layers=3", status=1)
     assert "transformer_blocks.2" in result.stdout + result.stderr
 
@@ -197,7 +197,11 @@ def test_without_stored_timesteps_only_equidistant_evaluates_and_evenly_at_any_b
 def test_a_full_size_evaluation_reads_each_sample_once_on_any_ranks_and_repeats_exactly(tmp_path):
     count = 29_696
     model = random_model(
-        num_layers=1, num_single_layers=1, num_attention_heads=1, attention_head_dim=8, axes_dims_rope=(0, 4, 4)
+        num_layers=1,
+        num_single_layers=1,
+        num_attention_heads=1,
+        attention_head_dim=8,
+        axes_dims_rope=(0, 4, 4),
     )
     model.save_pretrained(tmp_path / "model")
     block_ordered = [number // 7424 + 4 * (number % 2) for number in range(count)]

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, conversion, preflight
+from bench import contestants, conversion, draft, preflight, transport
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
@@ -20,6 +20,8 @@ SUITES: dict[str, Suite] = {
     "memory": memory_forecast,
     "rehearse": preflight.rehearse,
     "rehearse-full": preflight.rehearse_full,
+    "draft": draft.measure,
+    "transport": transport.measure,
 }
 
 

@@ -108,6 +108,16 @@ void expect_backend_matches(const Case& test, Backend backend, const Tensors& ex
 
 }  // namespace
 
+void on_each_instruction_set(const std::function<void()>& test) {
+  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET}) {
+    if ((hwy::SupportedTargets() & target) == 0) continue;
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    test();
+    hwy::SetSupportedTargetsForTest(0);
+  }
+}
+
 void expect_matches_formula(const Case& test) {
   const ThreadCount one(1);
   const Tensors expected = run_formula(test);
@@ -115,13 +125,7 @@ void expect_matches_formula(const Case& test) {
     SCOPED_TRACE("reference");
     expect_backend_matches(test, Backend::reference, expected);
   }
-  for (const int64_t target : {HWY_AVX3, HWY_AVX2, HWY_STATIC_TARGET}) {
-    if ((hwy::SupportedTargets() & target) == 0) continue;
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    expect_backend_matches(test, Backend::tuned, expected);
-    hwy::SetSupportedTargetsForTest(0);
-  }
+  on_each_instruction_set([&] { expect_backend_matches(test, Backend::tuned, expected); });
   {
     SCOPED_TRACE("three threads");
     const ThreadCount three(3);

@@ -28,6 +28,9 @@ struct Case {
 /// on shape-only tensors.
 void expect_matches_formula(const Case& test);
 
+/// Runs the test with the tuned kernels of each instruction set that this processor has.
+void on_each_instruction_set(const std::function<void()>& test);
+
 /// ‖actual − expected‖ ≤ tolerance·‖expected‖, and equal shapes.
 testing::AssertionResult is_close(const at::Tensor& actual, const at::Tensor& expected,
                                   double tolerance);

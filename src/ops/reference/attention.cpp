@@ -120,7 +120,9 @@ void attention_backward(const AttentionRows& rows, const AttentionOptions& optio
 
     const at::Tensor shares_grad =
         block.by_head(at::bmm(output_grad, block.key_rows(rows.v).mT())).mul_(factors);
-    const at::Tensor mean_grad = (shares_grad * shares).sum(2, /*keepdim=*/true);
+    // From the output, so that it is right when these keys are only some of the softmax's.
+    const at::Tensor mean_grad =
+        block.by_head((output_grad * block.read(rows.output)).sum(2, /*keepdim=*/true));
     const at::Tensor products_grad =
         block.grouped(shares_grad.sub_(mean_grad).mul_(shares).mul_(options.scale));
     block.key_rows(grads.k).baddbmm_(products_grad.mT(), block.read(rows.q));

@@ -1,0 +1,25 @@
+# Trains a DFlash draft for SmolLM2, on its own answers to GSM8K's questions. docs/drafts.md has the
+# commands that make the answers, and that measure the draft.
+task: dflash
+model:
+  from: HuggingFaceTB/SmolLM2-135M-Instruct
+data:
+  train: answers.jsonl
+  eval: 0.02
+  seq_length: 384
+draft:
+  layers: 2
+  block_size: 4
+  anchors: 48
+  mask_token: 3  # <repo_name>, which no conversation uses
+  distill: false
+train:
+  steps: 1000
+  global_batch: 2
+  micro_batch: 2
+optimizer:
+  type: muon
+  lr: 2e-3
+schedule:
+  type: wsd
+  warmup_steps: 30

@@ -96,3 +96,16 @@ def test_other_refusals_name_their_cause():
     assert "No system" in encode(toy_tokenizer("{{ raise_exception('No system') }}"), messages)["error"]
     calling = conversation("", "five", tool_calls=[{"function": {"name": "add", "arguments": {}}}])
     assert "leaves out the call of `add`" in encode(toy_tokenizer(CHATML), calling)["error"]
+
+
+def test_generation_tags_decide_where_the_replies_are():
+    tagged = "{% if m.role == 'assistant' %}{% generation %}{{ m.content | upper }}{% endgeneration %}"
+    tokenizer = toy_tokenizer("{% for m in messages %}" + tagged + "{% endif %}</s>{% endfor %}")
+    assert targets(tokenizer, conversation("four", "five")) == ["FOUR", "FIVE"]
+    assert targets(tokenizer, conversation("four", "five", weight=0)) == ["FIVE"]
+
+
+@pytest.mark.parametrize(("template", "raw"), [(CHATML, True), (None, False)])
+def test_a_plain_prompt_has_a_start_token_and_no_end(template, raw):
+    tokenizer = toy_tokenizer(template)
+    assert Encoder(tokenizer).prompt({"text": "It is", "context": ""}, raw) == tokenizer("It is")["input_ids"]

@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <memory>
 
 #include "base/error.h"
@@ -66,12 +67,22 @@ CLI::Validator at_least(int64_t least) {
   return CLI::Range(least, int64_t{1} << 31).description("");
 }
 
+TokenIds parse_token_ids(const std::string& text) {
+  const bool is_flat = text.find_first_not_of("0123456789, ") == std::string::npos;
+  const Json ids =
+      is_flat ? Json::parse("[" + text + "]", nullptr, /*allow_exceptions=*/false) : Json();
+  if (!ids.is_array() || ids.empty() || !std::ranges::all_of(ids, &Json::is_number_integer)) {
+    throw InputError("--ids '{:.60}' is no list of token ids; write them as in 1,2,3", text);
+  }
+  return ids.get<TokenIds>();
+}
+
 void add_prompt_flags(CLI::App& command, GenerationRequest& request) {
   CLI::Option_group* source = command.add_option_group("Prompt", "What to answer");
   source->add_option("--prompt", request.text, "Text, as a user's message if there is a template");
-  source->add_option("--ids", request.ids, "Token ids, as in 1,2,3")
-      ->delimiter(',')
-      ->allow_extra_args(false);
+  source->add_option_function<std::string>(
+      "--ids", [&request](const std::string& text) { request.ids = parse_token_ids(text); },
+      "Token ids, as in 1,2,3");
   CLI::Option* file =
       source->add_option("--prompts", request.file.path, "A JSON Lines or Parquet file of prompts");
   source->require_option(1);

@@ -46,7 +46,10 @@ Bucket::Bucket(const Plan& plan, const Groups& groups, std::vector<Member> membe
   dtype_ = dtype_of(first, plan.precision);
 
   const at::TensorOptions on_device(groups.device());
-  masters_ = at::zeros({lay_out(members_)}, on_device.dtype(dtype_of(first, Precision::fp32)));
+  // Weights that are never updated or saved need no more digits than operations see.
+  const at::ScalarType kept =
+      purpose == Purpose::training ? dtype_of(first, Precision::fp32) : dtype_;
+  masters_ = at::zeros({lay_out(members_)}, on_device.dtype(kept));
   if (first.kind == ParamKind::trained && purpose == Purpose::training) {
     grads_ = at::zeros_like(masters_);
   }

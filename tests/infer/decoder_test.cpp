@@ -134,6 +134,7 @@ TEST_F(DecoderTest, ADraftChangesOnlyTheNumberOfPasses) {
 
 TEST_F(DecoderTest, InBf16ADraftChangesNoTokenEither) {
   on_replica("llama", {"precision=bf16"}, [&](Runner& runner) {
+    EXPECT_EQ(runner.store().find(0)->value.data_ptr(), runner.store().weight(0).value.data_ptr());
     KvCache whole(1);
     KvCache by_token(1);
     const TokenIds ids = drawn_ids(4, 16);

@@ -199,3 +199,9 @@ def test_weights_that_are_not_finite_are_no_answer(tmp_path):
     model.model.norm.weight.data[0] = float("nan")
     model.save_pretrained(tmp_path)
     assert "not finite" in lockstep("generate", tmp_path, "--ids", "1,2", status=1).stderr
+
+
+@pytest.mark.parametrize("ids", ["", "1,,2", "1,256"])
+def test_bad_ids_are_refused(ids, tiny_model):
+    refusal = lockstep("generate", tiny_model("llama"), "--ids", ids, status=2).stderr
+    assert ("outside the model's vocabulary" if ids == "1,256" else "no list of token ids") in refusal

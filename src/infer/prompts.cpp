@@ -32,7 +32,9 @@ data::Content prompt_of_row(const Json& row, const std::vector<std::string>& col
   if (cell.is_array() && !cell.empty() && cell.front().is_number()) {
     return parser.parse({{"input_ids", cell}});
   }
-  if (cell.empty() || cell == "") throw InputError("the prompt is empty; remove the row");
+  const bool is_empty =
+      cell.is_string() ? cell.get_ref<const std::string&>().empty() : cell.empty();
+  if (is_empty) throw InputError("the prompt is empty; remove the row");
   const bool is_alone = !has_cell(row, "system") && !has_cell(row, "tools");
   if (cell.is_string() && is_alone) return data::TextPart{.text = cell.get<std::string>()};
 

@@ -41,7 +41,7 @@ int eval(const EvalFlags& flags, const Invocation& invocation) {
                                               ranks.count(), findings);
   const std::unique_ptr<Task> task =
       prepare_task(recipe, ranks.count(), Purpose::evaluation, findings);
-  const std::string weights = recipe.model.from.value_or("fresh weights");
+  const std::string weights = initial_weights_of(recipe).value_or("fresh weights");
   return ranks.run(invocation, recipe, findings, [&](World& world, Console& console) {
     console.say(fmt::format("scoring {}", weights));
     const EvalReport report = evaluate_initial_weights(*task, recipe, world);

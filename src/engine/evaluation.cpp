@@ -16,22 +16,26 @@
 namespace lockstep {
 namespace {
 
+bool trains_draft(const Recipe& recipe) { return recipe.task == TaskKind::dflash; }
+
 void warn_of_passed_over_weights(const Recipe& recipe, const std::optional<Path>& checkpoint,
                                  Findings& findings) {
   const Path exported = export_folder(recipe);
-  const Origin origin = recipe.origin("model.from");
+  const char* key = trains_draft(recipe) ? "draft.from" : "model.from";
+  const Origin origin = recipe.origin(key);
   if (checkpoint && origin.place.file != recipe.file && origin.place.line == 0) {
     findings.warning(
         "no-effect", origin,
         fmt::format("is not scored, because {} comes first; to score it, choose another output",
                     checkpoint->string()));
   } else if (recipe.checkpoint.every == 0 && exists(exported) &&
-             recipe.model.from != exported.string() && recipe.lora.from != exported.string()) {
+             initial_weights_of(recipe) != exported.string() &&
+             recipe.lora.from != exported.string()) {
     findings.warning(
         "export-not-scored", recipe.origin("checkpoint.every"),
         fmt::format("this run saves no checkpoint, so its result is not what is scored; "
-                    "for that, give {}.from={} and another output",
-                    recipe.lora.rank || recipe.lora.from ? "lora" : "model", exported.string()));
+                    "for that, give {}={} and another output",
+                    recipe.lora.rank || recipe.lora.from ? "lora.from" : key, exported.string()));
   }
 }
 
@@ -50,8 +54,9 @@ void require_coverage(const Task& task, int64_t rows, const Counts& counts, cons
 }
 
 int64_t step_of_initial_weights(const Recipe& recipe) {
-  if (!recipe.model.from || !is_directory(Path(*recipe.model.from))) return 0;
-  const std::optional<ModelSource> source = find_weights(*recipe.model.from);
+  const std::optional<std::string>& from = initial_weights_of(recipe);
+  if (!from || !is_directory(Path(*from))) return 0;
+  const std::optional<ModelSource> source = find_weights(*from);
   if (!source || source->kind != ModelSource::Kind::checkpoint) return 0;
   return Checkpoint(*source->weights).progress().step;
 }
@@ -109,11 +114,16 @@ EvalReport evaluate(const Task& task, const Recipe& recipe, int64_t step, const 
           .metrics = task.metrics(sums, Purpose::evaluation)};
 }
 
+const std::optional<std::string>& initial_weights_of(const Recipe& recipe) {
+  return trains_draft(recipe) ? recipe.draft.from : recipe.model.from;
+}
+
 Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
   const std::optional<Path> newest = newest_checkpoint_path(checkpoints_folder(recipe));
   warn_of_passed_over_weights(recipe, newest, findings);
-  if (recipe.checkpoint.resume_from) recipe.model.from = recipe.checkpoint.resume_from;
-  if (newest) recipe.model.from = newest->string();
+  std::optional<std::string>& from = trains_draft(recipe) ? recipe.draft.from : recipe.model.from;
+  if (recipe.checkpoint.resume_from) from = recipe.checkpoint.resume_from;
+  if (newest) from = newest->string();
   if (recipe.task == TaskKind::flux && recipe.data.eval.sources.empty() &&
       !recipe.data.eval.fraction) {
     recipe.data.eval.sources = flux_data::validation_splits_in(recipe.data.train);

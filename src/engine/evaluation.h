@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <string>
 
 #include "comm/group.h"
 #include "engine/observer.h"
@@ -17,6 +19,9 @@ bool reaches_target(const Recipe& recipe, double eval_loss);
 /// another number. Collective.
 EvalReport evaluate(const Task& task, const Recipe& recipe, int64_t step, const Groups& groups,
                     ParamStore& store);
+
+/// Where the trained weights start from. For a draft that is not `model.from`, which is its target.
+const std::optional<std::string>& initial_weights_of(const Recipe& recipe);
 
 /// The recipe that starts from the weights at which training would resume, and leaves out what only
 /// training needs.

@@ -13,7 +13,8 @@ namespace lockstep {
 
 void check_output(const Recipe& recipe, Findings& findings) {
   for (const auto& [key, input] :
-       {std::pair("model.from", recipe.model.from), std::pair("lora.from", recipe.lora.from)}) {
+       {std::pair("model.from", recipe.model.from), std::pair("lora.from", recipe.lora.from),
+        std::pair("draft.from", recipe.draft.from)}) {
     std::error_code either_is_absent;
     if (!input || !equivalent(Path(*input), export_folder(recipe), either_is_absent)) continue;
     findings.error(

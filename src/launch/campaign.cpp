@@ -63,8 +63,8 @@ Command command_for_run(const CampaignRequest& request, const CampaignFolder& fo
   return command;
 }
 
-/// Waits for the run, passing signals on to it. Throws if there was one, or if the run failed.
-void supervise_run(const Command& command, int64_t run) {
+/// Waits for the run, passing signals on to it. Throws if there was one.
+ExitStatus supervise_run(const Command& command, int64_t run) {
   SignalQueue signals;
   Process process(command);
   int interrupt = 0;
@@ -80,12 +80,41 @@ void supervise_run(const Command& command, int64_t run) {
     throw Error("stopped by signal {} ({}) in run {}; the same command goes on from there",
                 interrupt, strsignal(interrupt), run);
   }
-  if (status->succeeded()) return;
+  return *status;
+}
+
+/// After how many samples a run that failed aborted itself, if it had trained at all.
+std::optional<int64_t> samples_at_abort(const Path& file, const ExitStatus& status) {
+  if (status.code != 1 || !exists(file)) return std::nullopt;
+  const mlperf::Log log = mlperf::read_log(file);
+  const mlperf::Record* stop = log.find_last("run_stop");
+  if (stop == nullptr || mlperf::metadata_of(*stop, "status") == "success") return std::nullopt;
+  const Json samples = mlperf::metadata_of(*stop, "samples_count");
+  if (!samples.is_number_integer() || samples <= 0) return std::nullopt;
+  return samples.get<int64_t>();
+}
+
+/// A run that diverges must be counted, and one that a machine failed must not. The seed decides
+/// the first, so only that happens again at the same sample.
+void make_run(const CampaignRequest& request, CampaignFolder& folder, int64_t run, int64_t seed) {
+  const auto attempt = [&] {
+    folder.begin(run);
+    fmt::print(stderr, "run {} (of 0 to {}) starts, with seed {}\n", run,
+               mlperf::kRunsInASubmission - 1, seed);
+    return supervise_run(command_for_run(request, folder, run, seed), run);
+  };
+  ExitStatus status = attempt();
+  bool fails_by_itself = false;
+  if (const std::optional<int64_t> samples = samples_at_abort(folder.log_of(run), status)) {
+    status = attempt();
+    fails_by_itself = samples_at_abort(folder.log_of(run), status) == samples;
+  }
+  if (status.succeeded() || fails_by_itself) return folder.end();
   const std::string message =
       fmt::format("run {} {}; once that is mended, the same command goes on from there", run,
-                  to_string(*status));
+                  to_string(status));
   constexpr int kUnreadableStatus = 2;
-  if (status->code == kUnreadableStatus) throw InputError("{}", message);
+  if (status.code == kUnreadableStatus) throw InputError("{}", message);
   throw Error("{}", message);
 }
 
@@ -135,13 +164,7 @@ mlperf::Verdict run_campaign(const CampaignRequest& request, mlperf::Rulebook& r
   const Recipe recipe = read_campaign_recipe(request);
   CampaignFolder folder(recipe, request.ranks.value_or(1));
   for (int64_t run = 0; run < mlperf::kRunsInASubmission; ++run) {
-    if (!folder.is_finished(run)) {
-      folder.begin(run);
-      fmt::print(stderr, "run {} (of 0 to {}) starts, with seed {}\n", run,
-                 mlperf::kRunsInASubmission - 1, recipe.seed + run);
-      supervise_run(command_for_run(request, folder, run, recipe.seed + run), run);
-      folder.end();
-    }
+    if (!folder.is_finished(run)) make_run(request, folder, run, recipe.seed + run);
     report_run(run, folder.log_of(run), rulebook);
   }
   keep_scaling_factor(folder.path(), rulebook);

@@ -53,7 +53,7 @@ std::string_view event_type_of(std::string_view key) {
   return key.ends_with("_stop") ? "INTERVAL_END" : "POINT_IN_TIME";
 }
 
-const Path& with_parent_made(const Path& path) {
+Path with_parent_made(const Path& path) {
   std::error_code reported_by_opening;
   std::filesystem::create_directories(path.parent_path(), reported_by_opening);
   return path;

@@ -16,7 +16,6 @@
 #include "mlperf/budget.h"
 #include "mlperf/compliance.h"
 #include "recipe/finding_report.h"
-#include "recipe/variables.h"
 #include "recipe/yaml_writer.h"
 
 namespace lockstep {
@@ -46,7 +45,7 @@ Recipe read_campaign_recipe(const CampaignRequest& request) {
 }
 
 std::string path_override(std::string_view key, const Path& path) {
-  return fmt::format("{}={}", key, yaml_line(escape_variables(path.string())));
+  return fmt::format("{}={}", key, yaml_line(path.string()));
 }
 
 Command command_for_run(const CampaignRequest& request, const CampaignFolder& folder, int64_t run,

@@ -12,7 +12,8 @@ namespace lockstep::mlperf {
 
 void check_step_budget(const Recipe& recipe, Findings& findings) {
   const bool is_benchmark = recipe.mlperf.enabled || recipe.eval.target_loss == kTargetLoss;
-  if (recipe.task != TaskKind::flux || !is_benchmark) return;
+  const bool only_evaluates = recipe.data.train.empty() && !recipe.data.eval.sources.empty();
+  if (recipe.task != TaskKind::flux || !is_benchmark || only_evaluates) return;
   const TrainSettings& train = recipe.train;
   const int64_t batch = train.global_batch;
   // Between two points, the fastest run is the lower one's and the slowest the upper one's.

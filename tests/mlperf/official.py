@@ -8,6 +8,7 @@ import yaml
 from mlperf_logging.compliance_checker import mlp_compliance
 
 MARKER = ":::MLLOG "
+EVALUATION_INTERVAL = 262144
 
 
 @functools.cache
@@ -46,3 +47,16 @@ def write_records(log, records):
 
 def last_of(records, key):
     return next(record for record in reversed(records) if record["key"] == key)
+
+
+def write_submission(folder, published, batch=1024, evaluations=32, unconverged=(), runs=10):
+    """The published runs at another batch size, converging after about that many evaluations."""
+    for run in range(runs):
+        records = read_records(published / f"result_{run}.txt")
+        last_of(records, "global_batch_size")["value"] = batch
+        last = last_of(records, "eval_accuracy")
+        last["metadata"]["samples_count"] = (evaluations + run % 3 - 1) * EVALUATION_INTERVAL
+        if run in unconverged:
+            last["value"] = 0.59
+            last_of(records, "run_stop")["metadata"]["status"] = "aborted"
+        write_records(folder / f"result_{run}.txt", records)

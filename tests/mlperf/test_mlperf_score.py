@@ -8,13 +8,6 @@ import pytest
 from mlperf import official
 from support.runs import LOCKSTEP, lockstep
 
-EVALUATION_INTERVAL = 262144
-
-
-@pytest.fixture(scope="module")
-def published(corpus):
-    return corpus / "mlperf" / "results" / "campaign_gbs1024"
-
 
 def verdict(command, folder):
     done = subprocess.run([LOCKSTEP, "mlperf", command, folder, "--json"], capture_output=True, check=False)
@@ -25,19 +18,6 @@ def verdict(command, folder):
 
 def errors_in(result):
     return {finding["code"] for finding in result["findings"] if finding["severity"] == "error"}
-
-
-def write_submission(folder, published, batch=1024, evaluations=32, unconverged=(), runs=10):
-    """The published runs at another batch size, converging after about that many evaluations."""
-    for run in range(runs):
-        records = official.read_records(published / f"result_{run}.txt")
-        official.last_of(records, "global_batch_size")["value"] = batch
-        last = official.last_of(records, "eval_accuracy")
-        last["metadata"]["samples_count"] = (evaluations + run % 3 - 1) * EVALUATION_INTERVAL
-        if run in unconverged:
-            last["value"] = 0.59
-            official.last_of(records, "run_stop")["metadata"]["status"] = "aborted"
-        official.write_records(folder / f"result_{run}.txt", records)
 
 
 def edit(log, key, value):
@@ -69,7 +49,7 @@ def test_convergence_and_score_equal_the_official_ones(tmp_path, published, shap
     from mlperf_logging.rcp_checker import rcp_checker
     from mlperf_logging.result_summarizer.result_summarizer import _compute_strong_score_standalone
 
-    write_submission(tmp_path, published, **shape)
+    official.write_submission(tmp_path, published, **shape)
     result = verdict("score", tmp_path)
     assert errors_in(result) == errors
     passed, _, factor = rcp_checker.check_directory(
@@ -86,7 +66,7 @@ def test_convergence_and_score_equal_the_official_ones(tmp_path, published, shap
 
 
 def test_a_submission_needs_ten_runs_with_distinct_seeds_though_the_rcp_check_does_not(tmp_path, published):
-    write_submission(tmp_path, published, runs=3)
+    official.write_submission(tmp_path, published, runs=3)
     for run in (0, 1):
         edit(tmp_path / f"result_{run}.txt", "seed", 7)
     convergence = verdict("rcp", tmp_path)
@@ -99,7 +79,7 @@ def test_a_submission_needs_ten_runs_with_distinct_seeds_though_the_rcp_check_do
 
 
 def test_a_reviewed_scaling_factor_is_applied_and_pointed_out(tmp_path, published):
-    write_submission(tmp_path, published, evaluations=36)
+    official.write_submission(tmp_path, published, evaluations=36)
     (tmp_path / "scaling.json").write_text('{"scaling_factor": 2}')
     result = verdict("score", tmp_path)
     assert result["minutes"] == pytest.approx(2 * 146.26010625)

@@ -19,7 +19,7 @@ void translate_precision(Translation& translation);
 void translate_steps(Translation& translation);
 void translate_optimizer(Translation& translation);
 void translate_layout(Translation& translation);
-void translate_files(Translation& translation);
+void translate_files(Translation& translation, const Experiment& experiment);
 void translate_data(Translation& translation);
 void translate_evaluation(Translation& translation);
 

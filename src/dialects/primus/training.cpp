@@ -92,11 +92,13 @@ void translate_output(Translation& translation) {
   translation.set("output", output.lexically_normal().string(), "workspace");
 }
 
-void translate_saving(Translation& translation) {
+void translate_saving(Translation& translation, const Experiment& experiment) {
   if (translation.find("save") != nullptr) {
     translation.copy({{"save", "output"}, {"save_interval", "checkpoint.every"}});
   } else {
-    translation.set("checkpoint.every", 0, "save");
+    const Node* null = experiment.written.find("save");
+    translation.set_tree("checkpoint.every",
+                         from_json(0, null != nullptr ? null->origin : translation.origin("save")));
   }
   if (translation.effective("checkpoint.every", whole(0)) == 0) return;
   translation.copy({{"async_save", "checkpoint.async"}});
@@ -165,9 +167,9 @@ void translate_layout(Translation& translation) {
   translate_recompute(translation);
 }
 
-void translate_files(Translation& translation) {
+void translate_files(Translation& translation, const Experiment& experiment) {
   translate_output(translation);
-  translate_saving(translation);
+  translate_saving(translation, experiment);
   translate_loading(translation);
 }
 

@@ -27,7 +27,7 @@ Recipe translate(Node document, const Path& file, const std::vector<Override>& o
   translate_steps(translation);
   translate_optimizer(translation);
   translate_layout(translation);
-  translate_files(translation);
+  translate_files(translation, experiment);
   translate_data(translation);
   translate_evaluation(translation);
   report_other_keys(translation, experiment, file);

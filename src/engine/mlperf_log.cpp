@@ -16,7 +16,7 @@ namespace {
 constexpr std::string_view kAborted = "aborted";
 
 /// A result may have cost hours of a cluster.
-const Path& vacated(const Path& log, Console& console) {
+Path vacated(const Path& log, Console& console) {
   if (!is_regular_file(symlink_status(log)) || file_size(log) == 0) return log;
   for (int number = 1;; ++number) {
     const Path aside = fmt::format("{}.{}", log.string(), number);

@@ -154,8 +154,11 @@ def test_a_half_written_shard_is_made_again_whoever_wrote_it(tmp_path):
     files = samples.write_arrow_folder(tmp_path / "val", [4, 4, 4])
     split = tmp_path / "out/val"
     samples.write_tarfile_shard(split / "shard_000000.tar", files[0][:2])  # Closed early, but well formed.
+    (tmp_path / "out/.nv-meta").mkdir()
+    (tmp_path / "out/.nv-meta/index.sqlite").touch()
     splits_of(tmp_path / "val", "-o", tmp_path / "out")
     assert_holds(split, files)
+    assert not (tmp_path / "out/.nv-meta/index.sqlite").exists()
     after_two_samples = np.fromfile(split / "shard_000001.tar.idx", "<u8")[2]
     os.truncate(split / "shard_000001.tar", after_two_samples)
     assert "shard_000001.tar is half-written" in evaluate(split, status=2).stderr

@@ -57,6 +57,10 @@ void require_splits_by_folder(const Path& root) {
   throw InputError("{} divides one folder's shards among splits; give each split a folder", file);
 }
 
+void drop_energon_key_index(const Path& root) {
+  for (const char* name : {"index.sqlite", "index.uuid"}) remove(energon_file(root, name));
+}
+
 void list_for_energon(const Path& root, const std::string& split, const ShardCounts& shards) {
   const FileLock lock(energon_file(root, ".lock"));
   ShardCounts counts = energon_counts(root);

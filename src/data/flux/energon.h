@@ -20,6 +20,9 @@ ShardCounts energon_counts(const Path& root);
 /// or would divide the shards directly in it among splits.
 void require_splits_by_folder(const Path& root);
 
+/// Removes `index.sqlite`, whose offsets a new shard would make wrong.
+void drop_energon_key_index(const Path& root);
+
 /// Puts these in place of the split's earlier shards, and keeps what is listed of other splits.
 /// There is no `index.sqlite`, which Energon needs only to find a sample by its key.
 void list_for_energon(const Path& root, const std::string& split, const ShardCounts& shards);

@@ -132,6 +132,7 @@ void SplitWriter::write_shard(int64_t number,
   contents.shapes = shapes_;
   mark_unfinished(folder_);
   remove(receipt_path(path));
+  drop_energon_key_index(root_);
   shard.finish();
   write_receipt(path, sources_[number], contents);
   held_[number] = std::move(contents);

@@ -41,11 +41,35 @@ std::optional<TaskOutlook> check_training(JobTask& task, const Pending& pending)
   return outlook;
 }
 
-/// Whether the frozen model can be split as the recipe's `serve` section says.
-void check_frozen_model(JobTask& task, const Recipe& recipe, int64_t ranks) {
+/// Reports if the model cannot be split as the recipe's `serve` section says. Null if its config
+/// has errors.
+std::unique_ptr<FrozenModel> check_frozen_model(JobTask& task, const Recipe& recipe,
+                                                int64_t ranks) {
   const Recipe local = without_absent_weights(recipe, task.findings);
-  if (recipe.task == TaskKind::dflash && !read_target(local, task.findings)) return;
-  plan_frozen_model(local, static_cast<int>(ranks), task.findings);
+  if (recipe.task == TaskKind::dflash && !read_target(local, task.findings)) return nullptr;
+  return plan_frozen_model(local, static_cast<int>(ranks), task.findings);
+}
+
+/// The bytes of weights on a replica's rank.
+int64_t check_replica(JobTask& task) {
+  const Recipe& recipe = *task.recipe;
+  const int ranks = replica_ranks(recipe);
+  const std::unique_ptr<FrozenModel> model = check_frozen_model(task, recipe, ranks);
+  if (!model) return 0;
+  const auto has_experts = [&](const LayerConfig& layer) {
+    const auto* moe = std::get_if<MoeConfig>(&layer.feed_forward);
+    return moe != nullptr && moe->experts % ranks == 0;
+  };
+  if (ranks > 1 && !recipe.is_set("serve.expert") &&
+      std::ranges::any_of(model->config().layers, has_experts)) {
+    task.findings.note("gathered-experts", recipe.origin("serve.tensor"),
+                       fmt::format("does not split experts, so a replica's ranks gather each "
+                                   "layer's for every sample; with serve.expert={} they exchange "
+                                   "tokens instead",
+                                   ranks));
+  }
+  const int64_t element_bytes = recipe.precision == Precision::bf16 ? 2 : 4;
+  return take_census(model->plan, recipe.optimizer).all.total * element_bytes / ranks;
 }
 
 void check_generation(JobTask& task) {
@@ -56,15 +80,15 @@ void check_generation(JobTask& task) {
 }
 
 std::optional<TaskOutlook> check_with_models(JobTask& task, const Pending& pending) {
-  switch (task.command) {
-    case TaskCommand::prepare_text: break;
-    case TaskCommand::prepare_states: check_frozen_model(task, *task.recipe, *task.ranks); break;
-    case TaskCommand::generate: check_generation(task); break;
-    case TaskCommand::train:
-      if (task.replicas() > 0) check_frozen_model(task, *task.recipe, replica_ranks(*task.recipe));
-      return check_training(task, pending);
+  if (task.command == TaskCommand::generate) check_generation(task);
+  if (task.command == TaskCommand::prepare_states) {
+    check_frozen_model(task, *task.recipe, *task.ranks);
   }
-  return std::nullopt;
+  if (task.command != TaskCommand::train) return std::nullopt;
+  const int64_t replica_bytes = task.replicas() > 0 ? check_replica(task) : 0;
+  std::optional<TaskOutlook> outlook = check_training(task, pending);
+  if (outlook) outlook->replica_bytes = replica_bytes;
+  return outlook;
 }
 
 void require_key(JobTask& task, bool is_there, const Origin& origin, std::string_view what) {

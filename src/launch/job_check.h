@@ -11,7 +11,8 @@ namespace lockstep::jobs {
 /// What `check` predicts of a training task.
 struct TaskOutlook {
   int64_t parameters = 0;
-  int64_t peak_bytes = 0;  ///< Of its largest rank.
+  int64_t peak_bytes = 0;     ///< Of its largest rank.
+  int64_t replica_bytes = 0;  ///< The target's weights, shared evenly among a replica's ranks.
 };
 
 /// By the task's name, for those that could be checked.

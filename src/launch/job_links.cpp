@@ -30,9 +30,11 @@ void report_absent(const Job& job, JobTask& task, const TaskInput& input, Severi
   const std::string cause = maker != nullptr
                                 ? fmt::format("{}, which makes it, is skipped", maker->name)
                                 : "no task makes it";
-  task.findings.add(
-      {of_absence, kAbsentInput, input.origin,
-       fmt::format("{0} is not here, and {1}; name another, or add --map {0}=PATH", path, cause)});
+  const std::string other_way =
+      input.origin.key.ends_with("chat_template") ? "null for the tokenizer's own, " : "";
+  task.findings.add({of_absence, kAbsentInput, input.origin,
+                     fmt::format("{0} is not here, and {1}; name another, {2}or add --map {0}=PATH",
+                                 path, cause, other_way)});
 }
 
 /// A config is enough to check a task, but not to run it.

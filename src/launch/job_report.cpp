@@ -39,6 +39,10 @@ std::string summary_of(const JobTask& task, const Outlooks& outlooks) {
   if (const auto found = outlooks.find(task.name); found != outlooks.end()) {
     text += fmt::format("; {} trained parameters, and at most {} on a rank",
                         with_commas(found->second.parameters), as_size(found->second.peak_bytes));
+    if (task.replicas() > 0) {
+      text +=
+          fmt::format("; about {} of weights on a replica's", as_size(found->second.replica_bytes));
+    }
   }
   return text;
 }
@@ -109,6 +113,7 @@ Json report_of(const Job& job, const Outlooks& outlooks) {
     if (const auto found = outlooks.find(task.name); found != outlooks.end()) {
       entry["parameters"] = found->second.parameters;
       entry["peak_bytes"] = found->second.peak_bytes;
+      entry["replica_bytes"] = found->second.replica_bytes;
     }
     tasks.push_back(std::move(entry));
   }

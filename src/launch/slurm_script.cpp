@@ -190,12 +190,13 @@ class ScriptWriter {
   }
 
   std::string srun(const PlacedStep& placed, int64_t port_offset) const {
+    const std::string port = port_offset > 0 ? fmt::format("$((port + {}))", port_offset) : "$port";
     const Step& step = placed.step;
     std::string text = fmt::format(
-        "env MASTER_ADDR=\"${{nodes[{0}]}}\" MASTER_PORT=$((port + {1})) \\\n"
+        "env MASTER_ADDR=\"${{nodes[{0}]}}\" MASTER_PORT={1} \\\n"
         "  srun --overlap --kill-on-bad-exit=1 --nodelist=\"$(hosts {0} {2})\" --nodes={2} "
         "--ntasks={3} --ntasks-per-node={4} \\\n  ",
-        placed.first_node, port_offset, placed.nodes, step.ranks,
+        placed.first_node, port, placed.nodes, step.ranks,
         step.ranks / std::max<int64_t>(placed.nodes, 1));
     if (task_.slurm.container) text += shell_line(container_words()) + " \\\n  ";
     if (placed.first_gpu) {

@@ -201,7 +201,13 @@ Node ScriptCall::finish() {
   }
   const Node remaining = environment_;
   for (const Node& entry : remaining.children) {
-    if (entry.key.starts_with("VLLM_")) ignore({entry.key}, "it configures vLLM");
+    if (entry.key.starts_with("VLLM_")) {
+      ignore({entry.key}, "it configures vLLM");
+    } else if (entry.kind == Node::Kind::null && entry.origin.place.file == kCommandLine) {
+      environment_.erase(entry.key);
+    } else if (entry.kind == Node::Kind::null) {
+      environment_.put(entry.key, from_json("", entry.origin));
+    }
   }
   for (const Node& entry : environment_.children) {
     const std::string hint = did_you_mean(entry.key, known_variables_);

@@ -99,7 +99,8 @@ void report_accelerate(ScriptTask& script) {
     task.findings.warning(
         "no-effect", precision->origin,
         fmt::format("has no effect, here or in Model-Optimizer, whose streaming script ignores it "
-                    "and always runs bf16. Lockstep follows training.bf16, and runs {}",
+                    "and always runs bf16. Lockstep follows training.bf16, and runs trainers "
+                    "and replicas in {}",
                     task.recipe->precision == Precision::bf16 ? "bf16" : "fp32"));
   }
 }

@@ -82,13 +82,11 @@ def test_a_plain_recipe_is_requeued_at_the_signal_and_resumes(slurm, chats, tmp_
     [id] = submit(slurm, recipe, "slurm.requeues=1", "--nodes=1", "--ranks=2", cwd=tmp_path)
 
     def warn_once(has_happened):
-        wait_until(has_happened, lambda: logs_in(output))
+        wait_until(has_happened, lambda: logs_in(output) + slurm.queue())
         slurm.run("scancel", "--batch", "--signal=USR1", id)
 
     warn_once(lambda: any(output.glob("checkpoints/step-*/manifest.json")) and "step 4/" in logs_in(output))
-    wait_until(lambda: slurm.field(id, "State") == "PENDING", lambda: logs_in(output))
-    # Slurm would hold a requeued job back for two minutes.
-    slurm.run("scontrol", "update", f"JobId={id}", "StartTime=now")
+    slurm.restart_now(id)
     warn_once(lambda: "resuming from" in logs_in(output))
 
     assert slurm.final_state(id) == "FAILED"

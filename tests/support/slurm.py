@@ -42,6 +42,9 @@ DAEMONS = """
 ip link set lo up
 ip link add near type veth peer name far
 ip address add 10.9.0.1/24 dev near && ip link set near up && ip link set far up
+# UCX looks for the interfaces in /sys.
+mkdir sys && mount -t sysfs sysfs sys
+for part in class/net devices/virtual/net; do mount --bind sys/$part /sys/$part; done
 hostname n1
 printf "%s\\n" "127.0.0.1 localhost" "10.9.0.1 n1 n2 n3" >hosts && mount --bind hosts /etc/hosts
 mungekey --create --keyfile key
@@ -75,12 +78,23 @@ class Slurm:
             "squeue", "--noheader", "--states=all", f"--jobs={job}", f"--Format={name}:"
         ).stdout.strip()
 
+    def restart_now(self, job):
+        """Slurm holds a requeued job back for two minutes, and refuses one in the second that it ended."""
+        wait_until(lambda: self.field(job, "State") == "PENDING", self.queue)
+        time.sleep(1)
+        self.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+    def queue(self):
+        return self.run("squeue", "--states=all").stdout
+
     def final_state(self, job):
         ends = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"}
-        wait_until(
-            lambda: self.field(job, "State") in ends, lambda: self.run("squeue", "--states=all").stdout
-        )
+        wait_until(lambda: self.field(job, "State") in ends, self.queue)
         return self.field(job, "State")
+
+
+def daemon_logs(folder):
+    return "".join(log.read_text() for log in Path(folder).glob("*.log"))
 
 
 def require_slurm():
@@ -104,13 +118,13 @@ def private_slurm():
         with subprocess.Popen(
             [*ISOLATED, "bash", "-euc", DAEMONS], cwd=folder, env=environment, **pipes
         ) as holder:
-            assert holder.stdout.readline() == b"started\n"
+            assert holder.stdout.readline() == b"started\n", daemon_logs(folder)
             slurm = Slurm(holder, environment)
             wait_until(
                 lambda: (
                     slurm.run("sinfo", "--noheader", "--Node", "--format=%T").stdout.split() == ["idle"] * 6
                 ),
-                lambda: "".join(log.read_text() for log in Path(folder).glob("*.log")),
+                lambda: daemon_logs(folder),
                 seconds=60,
             )
             yield slurm

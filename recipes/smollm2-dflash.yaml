@@ -12,6 +12,8 @@ draft:
   block_size: 4
   anchors: 48
   mask_token: 3  # <repo_name>, which no conversation uses
+  states: offline
+  dump: runs/smollm2-states
   distill: false
 train:
   steps: 1000

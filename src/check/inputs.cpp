@@ -13,6 +13,7 @@
 #include "formats/indexed_tokens.h"
 #include "models/flux/folder.h"
 #include "plan/batches.h"
+#include "recipe/sources.h"
 #include "weights/folder.h"
 #include "weights/model_source.h"
 #include "weights/step_folders.h"
@@ -52,6 +53,22 @@ bool are_at_hand(const std::vector<DataSource>& sources, const Origin& origin, F
     is_at_hand &= !reason;
   }
   return is_at_hand;
+}
+
+bool is_training_data_at_hand(const Recipe& recipe, Findings& findings) {
+  if (trains_on_dump(recipe)) {
+    // A dump names its target by the weights, which a config alone does not have.
+    const bool has_weights = recipe.model.from && !recipe.model.from->ends_with(".json");
+    if (has_weights || !recipe.is_set("model.from")) {
+      return are_at_hand({{.path = *recipe.draft.dump}}, recipe.origin("draft.dump"), findings);
+    }
+    pass_over_data(recipe.origin("draft.dump"), "it takes the target's weights", findings);
+    return false;
+  }
+  const Origin origin = recipe.origin("data.train");
+  if (!recipe.data.train.empty()) return are_at_hand(recipe.data.train, origin, findings);
+  pass_over_data(origin, "none is named, which `train` needs", findings);
+  return false;
 }
 
 /// A Megatron sample order may itself go through its corpus many times.
@@ -103,11 +120,7 @@ bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings) {
     findings.error("model-weights", recipe.origin("model.from"), error.what());
   }
   const Origin origin = recipe.origin("data.train");
-  if (recipe.data.train.empty()) {
-    pass_over_data(origin, "none is named, which `train` needs", findings);
-    return false;
-  }
-  if (!are_at_hand(recipe.data.train, origin, findings)) return false;
+  if (!is_training_data_at_hand(recipe, findings)) return false;
   try {
     task.open_data(findings);
     return true;

@@ -79,18 +79,17 @@ void require_flags_apply(const ConversionRequest& request) {
   }
 }
 
-void require_flags_suit_flux(const ConversionRequest& request) {
+/// `kind` is what the source is, in place of a language model.
+void require_plain_conversion(const ConversionRequest& request, std::string_view kind) {
   if (is_megatron(request.format)) {
-    throw InputError(
-        "{} is a Flux model, which has no Megatron layout here; use --to hf for a "
-        "diffusers folder",
-        request.source);
+    throw InputError("{} is {}, which has no Megatron layout here; use --to hf", request.source,
+                     kind);
   }
   if (request.adapter || request.tokenizer || request.dtype == at::kFloat8_e4m3fn) {
     throw InputError(
-        "{} is a Flux model, for which --adapter, --tokenizer and --dtype fp8 are not "
-        "implemented; leave them out",
-        request.source);
+        "{} is {}, for which --adapter, --tokenizer and --dtype fp8 are not implemented; leave "
+        "them out",
+        request.source, kind);
   }
 }
 
@@ -155,7 +154,8 @@ void require_balanced(const Account& account) {
 ConversionReport convert_model(const ConversionRequest& request, const ProgressListener& listener) {
   require_flags_apply(request);
   OpenModel model(source_to_convert(request));
-  if (model.is_flux()) require_flags_suit_flux(request);
+  if (model.is_flux()) require_plain_conversion(request, "a Flux model");
+  if (model.is_draft()) require_plain_conversion(request, "a draft");
   DraftFolder draft(request.destination);
   StoredWeights& stored = model.weights();
   require_balanced(stored.account());

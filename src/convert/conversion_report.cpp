@@ -67,7 +67,7 @@ std::string to_text(const ConversionReport& report) {
   if (report.adapter_tensors > 0) {
     text += fmt::format("Merged the adapter's {} tensors.\n", with_commas(report.adapter_tensors));
   }
-  if (!report.has_tokenizer && report.family != "flux") {
+  if (!report.has_tokenizer && report.family != "flux" && report.family != "dflash") {
     text += "The source has no tokenizer; --tokenizer DIR adds one.\n";
   }
   return text;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "models/draft/model.h"
 #include "models/flux/folder.h"
 #include "models/flux/model.h"
 #include "models/language_model.h"
@@ -59,13 +60,28 @@ ModelSource with_config(ModelSource source, const std::optional<Path>& chosen) {
 }
 
 OpenModel::OpenModel(ModelSource source) : source_(std::move(source)) {
-  is_flux() ? describe_flux() : describe_language_model();
+  if (is_flux()) {
+    describe_flux();
+  } else if (is_draft()) {
+    describe_draft();
+  } else {
+    describe_language_model();
+  }
 }
 
 bool OpenModel::is_flux() const { return flux::describes_flux(source_.config); }
 
 std::string OpenModel::family() const {
-  return is_flux() ? "flux" : description_.exported_config.at("model_type").get<std::string>();
+  if (is_flux()) return "flux";
+  return is_draft() ? "dflash" : description_.exported_config.at("model_type").get<std::string>();
+}
+
+void OpenModel::describe_draft() {
+  const DraftConfig config = read_draft_config(source_.config, findings_);
+  findings_.throw_if_errors<InputError>();
+  description_.names = DraftModel(config, declarations_).names();
+  description_.exported_config = to_json(source_.config);
+  stored_declarations_ = declarations_;
 }
 
 void OpenModel::describe_flux() {

@@ -34,8 +34,9 @@ class OpenModel {
   const ModelDescription& description() const { return description_; }
   const NameMap& names() const { return description_.names; }
   const Declarations& declarations() const { return declarations_; }
-  /// Of a Flux model, the description has only the names and the exported config.
+  /// Of a Flux model or a draft, the description has only the names and the exported config.
   bool is_flux() const;
+  bool is_draft() const { return source_.config.has("dflash_config"); }
   std::string family() const;
   const Findings& findings() const { return findings_; }
 
@@ -50,6 +51,7 @@ class OpenModel {
 
  private:
   void describe_flux();
+  void describe_draft();
   void describe_language_model();
 
   ModelSource source_;

@@ -256,10 +256,15 @@ void add_checkpoint(SettingTable& table, CheckpointSettings& checkpoint) {
             "A checkpoint to resume from when `output` has none of its own.");
 }
 
-void add_eval(SettingTable& table, EvalSettings& eval, const DataSettings& data) {
+void add_eval(SettingTable& table, Recipe& recipe) {
+  EvalSettings& eval = recipe.eval;
+  const DataSettings& data = recipe.data;
+  // These find their evaluation data beside that for training.
+  const bool may_come_along = recipe.task == TaskKind::flux || trains_on_dump(recipe);
   const bool is_split = data.megatron.split.size() > 1 && data.megatron.split[1] > 0;
-  const Condition has_data{"data.eval or data.megatron.split gives evaluation data",
-                           !data.eval.sources.empty() || data.eval.fraction || is_split};
+  const Condition has_data{
+      "data.eval or data.megatron.split gives evaluation data",
+      !data.eval.sources.empty() || data.eval.fraction || is_split || may_come_along};
   table.enter("eval");
   table.add("every", eval.every, whole(0), "Steps between evaluations. 0: once, at the end.",
             has_data);
@@ -301,7 +306,7 @@ std::vector<Setting> schema_of(Recipe& recipe) {
   add_flux_sections(table, recipe);
   add_parallel(table, recipe.parallel);
   add_checkpoint(table, recipe.checkpoint);
-  add_eval(table, recipe.eval, recipe.data);
+  add_eval(table, recipe);
   add_profile(table, recipe.profile);
   return table.take();
 }

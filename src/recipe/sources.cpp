@@ -26,4 +26,8 @@ bool is_megatron_corpus(const DataSource& source) {
          std::filesystem::exists(source.path + ".idx", absent);
 }
 
+bool trains_on_dump(const Recipe& recipe) {
+  return recipe.task == TaskKind::dflash && recipe.draft.states == StateSupply::offline;
+}
+
 }  // namespace lockstep

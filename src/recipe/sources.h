@@ -11,4 +11,7 @@ bool is_plain_text(const DataSource& source);
 /// Whether it names a `.bin/.idx` pair: it is no folder, and has no other format's ending.
 bool is_megatron_corpus(const DataSource& source);
 
+/// Whether the samples come with dumped hidden states, and not from `data`.
+bool trains_on_dump(const Recipe& recipe);
+
 }  // namespace lockstep

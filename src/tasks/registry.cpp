@@ -5,9 +5,11 @@
 #include "engine/mlperf_mode.h"
 #include "engine/output.h"
 #include "engine/profiler.h"
+#include "mlperf/budget.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 #include "plan/batches.h"
+#include "recipe/sources.h"
 #include "tasks/dflash/task.h"
 #include "tasks/flux/task.h"
 #include "tasks/lm/task.h"
@@ -17,9 +19,7 @@ namespace {
 
 void check_paths(const Recipe& recipe, Findings& findings) {
   check_output(recipe, findings);
-  const bool reads_dump =
-      recipe.task == TaskKind::dflash && recipe.draft.states == StateSupply::offline;
-  if (recipe.data.train.empty() && !reads_dump) {
+  if (recipe.data.train.empty() && !trains_on_dump(recipe)) {
     findings.error("no-data", recipe.origin("data.train"),
                    "there is nothing to train on; name a file, as in data.train=plays.txt");
   }
@@ -28,6 +28,11 @@ void check_paths(const Recipe& recipe, Findings& findings) {
     findings.warning("lora-fresh-weights", recipe.origin("model.from"),
                      "the frozen weights are random, and the export will not hold them; name a "
                      "model with weights");
+  }
+  if (is_fresh && recipe.task == TaskKind::dflash) {
+    findings.warning("random-target", recipe.origin("model.from"),
+                     "the target's weights are random, so the draft will suit no real model; name "
+                     "a model with weights");
   }
 }
 
@@ -81,6 +86,7 @@ void check_against_steps(const Recipe& recipe, const Task& task, int64_t steps,
   check_schedule(recipe, steps, findings);
   check_profile(recipe, task.plan().mesh.size(Axis::world), steps, findings);
   check_timed_training(recipe, findings);
+  mlperf::check_step_budget(recipe, findings);
   // The machine that checks a recipe need not have the environment of the one that runs it.
   read_disclosures(recipe, task.plan().mesh.layout(), Severity::warning, findings);
 }

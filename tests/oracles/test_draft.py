@@ -190,3 +190,17 @@ def test_the_export_is_the_draft_alone_with_the_base_that_was_trained(tmp_path):
     tensors = load_file(export / "model.safetensors")
     assert len(tensors) == 3 + 11 * 2
     Draft(config).parts.load_state_dict(tensors, strict=True)
+
+    lockstep(
+        "convert",
+        tmp_path / "run" / "checkpoints" / "step-1",
+        tmp_path / "served",
+        "--to",
+        "hf",
+        "--dtype",
+        "bf16",
+    )
+    served = load_file(tmp_path / "served" / "model.safetensors")
+    assert served.keys() == tensors.keys()
+    assert all(torch.equal(served[name], tensor.bfloat16()) for name, tensor in tensors.items())
+    assert json.loads(lockstep("inspect", export, "--json").stdout)["family"] == "dflash"

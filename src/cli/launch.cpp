@@ -157,7 +157,7 @@ void add_launch_command(CLI::App& app, Invocation& invocation) {
   command->add_flag("--json", flags->json, "Print the result as JSON");
   CLI::Option* slurm = command->add_flag("--slurm", flags->slurm, "Submit each task with sbatch");
   for (JobKeyFlag& key : flags->keys) {
-    CLI::Option* option = command->add_option(key.flag, key.value, key.help);
+    CLI::Option* option = command->add_option(key.flag, key.value, key.help)->type_name("VALUE");
     if (key.needs_slurm) option->needs(slurm);
   }
   command->add_flag("--conclude", flags->conclude)->group("");

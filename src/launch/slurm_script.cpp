@@ -21,7 +21,8 @@ port=$((20000 + SLURM_JOB_ID * 101 % 11000))
 if [ -n "${SLURM_CPUS_PER_TASK:-}" ]; then export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK; fi
 )bash";
 
-constexpr std::string_view kGpuShares = R"bash(IFS=, read -ra devices <<<"$CUDA_VISIBLE_DEVICES"
+constexpr std::string_view kGpuShares =
+    R"bash(IFS=, read -ra devices <<<"${CUDA_VISIBLE_DEVICES:-$(seq -s, 0 $((gpus_per_node - 1)))}"
 gpus() { local IFS=,; echo "${devices[*]:$1:$2}"; }
 )bash";
 
@@ -109,7 +110,10 @@ class ScriptWriter {
     add_directives();
     add_setting_up();
     text_ += kRendezvous;
-    if (layout_.command.first_gpu) text_ += kGpuShares;
+    if (layout_.command.first_gpu) {
+      line("gpus_per_node={}", task_.slurm.gpus_per_node);
+      text_ += kGpuShares;
+    }
     text_ += resumes() ? kRequeue : kWarnOnly;
     if (!layout_.replicas.empty()) add_replicas();
     add_command();
@@ -156,6 +160,7 @@ class ScriptWriter {
 
   void add_setting_up() {
     line("set -euo pipefail");
+    line(R"(trap 'echo "failed with status $?; see {}.log beside this file"' ERR)", task_.name);
     line("cd {}", shell_word(std::filesystem::current_path().string()));
     line("mkdir -p -- {}", shell_line({launch_folder(job_), logs_folder(job_)}));
     Json alone = to_json(Job{.name = job_.name, .output = job_.output, .tasks = {task_}});

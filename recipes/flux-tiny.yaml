@@ -1,4 +1,4 @@
-# A Flux of half a million parameters that learns generated samples in seconds:
+# A Flux of 693 thousand parameters that learns generated samples in seconds:
 #   lockstep prepare flux --synthetic 1024 -o data/flux-tiny
 #   lockstep train recipes/flux-tiny.yaml
 task: flux
@@ -24,7 +24,7 @@ data:
 train:
   steps: 100
   global_batch: 16
-  micro_batch: 4
+  micro_batch: 8
 
 optimizer:
   lr: 3.0e-3

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
+
 #include "ops/arguments.h"
 #include "ops/autograd.h"
 #include "ops/diffusion_kernels.h"
@@ -89,6 +91,46 @@ at::Tensor biased_gelu(const at::Tensor& x, const Weight& bias, Backend backend)
         pick(backend, input, cpu::biased_gelu_backward, reference::biased_gelu_backward);
     kernel(input, bias.value, with_dense_rows(grad), x_grad, bias.grad);
     return x_grad;
+  });
+}
+
+Tensors attention_inputs(const at::Tensor& x, const HeadWeights& weights, double eps,
+                         const at::Tensor& cos, const at::Tensor& sin, Backend backend) {
+  const Arguments check("attention_inputs", x);
+  check.activation("x", x, {kAny, kAny, kAny});
+  check.contiguous("cos", cos, at::kFloat, {x.size(0), kAny});
+  check.contiguous("sin", sin, at::kFloat, cos.sizes());
+  const int64_t width = 2 * cos.size(1);
+  check.weight("q_gain", weights.q_gain, at::kFloat, {width});
+  check.weight("k_gain", weights.k_gain, at::kFloat, {width});
+  const int64_t heads = x.size(2) / std::max<int64_t>(1, 3 * width);
+  check.activation("x", x, {kAny, kAny, 3 * heads * width});
+  check.weight("bias", weights.bias, at::kFloat, {x.size(2)});
+  const auto packed = [input = dense_values(x), weights, cos, sin, eps] {
+    return PackedHeads{
+        input, weights.bias.value, weights.q_gain.value, weights.k_gain.value, cos, sin, eps};
+  };
+  const auto forward = [&] {
+    Tensors qkv(3);
+    for (at::Tensor& part : qkv)
+      part = at::empty({x.size(0), x.size(1) * heads, width}, x.options());
+    pick(backend, x, cpu::unpack_heads, reference::unpack_heads)(packed(), qkv);
+    return qkv;
+  };
+  return differentiable({x}, forward, [packed, weights, width, backend](Tensors grads) {
+    const PackedHeads now = packed();
+    for (at::Tensor& grad : grads) grad = grad.contiguous();
+    const at::Tensor x_grad = at::empty(now.x.sizes(), now.x.options());
+    const at::Tensor sums = empty_fp32({now.x.size(2) + (2 * width)}, now.x);
+    const auto kernel =
+        pick(backend, now.x, cpu::unpack_heads_backward, reference::unpack_heads_backward);
+    kernel(now, grads, x_grad, sums);
+    int64_t first = 0;
+    for (const Weight* weight : {&weights.bias, &weights.q_gain, &weights.k_gain}) {
+      if (weight->grad.defined()) weight->grad.add_(sums.narrow(0, first, weight->value.size(0)));
+      first += weight->value.size(0);
+    }
+    return Tensors{x_grad};
   });
 }
 

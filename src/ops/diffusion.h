@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "ops/autograd.h"
 #include "ops/backend.h"
 #include "ops/weight.h"
 
@@ -20,6 +21,19 @@ at::Tensor gated_residual(const at::Tensor& x, const at::Tensor& branch, const W
 
 /// GELU(x + bias) in its tanh form, for x [rows, width]. It keeps only its input.
 at::Tensor biased_gelu(const at::Tensor& x, const Weight& bias, Backend backend = Backend::tuned);
+
+struct HeadWeights {
+  const Weight& bias;
+  const Weight& q_gain;  ///< fp32 [head width], which is even
+  const Weight& k_gain;
+};
+
+/// Queries, keys and values, each [tokens, samples · heads, head width], from x + bias, where x is
+/// [tokens, samples, 3 · heads · head width]. Each query and key gets an RMSNorm, and then its
+/// adjacent channels turn by the angles of `cos` and `sin`, fp32 [tokens, head width / 2].
+Tensors attention_inputs(const at::Tensor& x, const HeadWeights& weights, double eps,
+                         const at::Tensor& cos, const at::Tensor& sin,
+                         Backend backend = Backend::tuned);
 
 /// Standard normal fp32 [keys, count] for int64 `keys`, on their device. A draw is a function of
 /// its key and its column alone: Box-Muller on random_bits(key, column).

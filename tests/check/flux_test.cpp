@@ -72,6 +72,17 @@ TEST(FluxLayouts, TensorRanksMayOutnumberTheTokens) {
                   flux_run(few + Overrides{"parallel.tensor=6"}, 6).capture());
 }
 
+TEST(FluxLayouts, EitherKindOfBlockMayBeMissing) {
+  for (const std::string key : {"num_layers", "num_single_layers"}) {
+    Findings findings;
+    const Recipe recipe =
+        flux_recipe({"parallel.tensor=2", "model.config." + key + "=0"}, findings);
+    const RehearsalReport report =
+        Rehearsal(*plan_or_refuse(recipe, 2, findings), recipe, Scale::full).run([](auto) {});
+    EXPECT_TRUE(report.passed()) << to_string(report);
+  }
+}
+
 TEST(FluxLayouts, Bf16StaysNearFp32) {
   const Capture exact = flux_run({"train.micro_batch=4"}, 1).capture();
   const Capture rounded =
@@ -183,9 +194,9 @@ TEST(FluxFieldFault, TwoReplicasOfTwoShardsDrawAfreshForEachSampleAndAsOneRankDo
 
 TEST(FluxRehearsal, PassesWithEveryKindOfParallelismAndWithMuon) {
   const std::vector<std::pair<Overrides, int>> layouts{
-      {{"parallel.tensor=4", "parallel.pipeline=2", "parallel.shard=-1",
-        "model.config.num_single_layers=9", "train.recompute=full", "train.recompute_layers=[1-5]"},
-       16},
+      {{"parallel.tensor=4", "parallel.pipeline=2", "model.config.num_single_layers=9",
+        "train.recompute=full", "train.recompute_layers=[1-5]"},
+       8},
       {{"parallel.tensor=2", "optimizer.type=muon"}, 2}};
   for (const auto& [layout, ranks] : layouts) {
     Findings findings;

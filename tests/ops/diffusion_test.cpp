@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <array>
 #include <cmath>
 
 #include "base/error.h"
@@ -61,6 +62,35 @@ TEST_P(Diffusion, BiasedGeluMatches) {
          {at::randn({x.size(1)})},
          [](auto& in, auto& w, Backend on) { return Tensors{biased_gelu(in[0], w[0], on)}; },
          [](auto& in, auto& w) { return Tensors{at::gelu(in[0] + w[0], "tanh")}; }});
+  }
+}
+
+TEST_P(Diffusion, AttentionInputsMatch) {
+  for (const auto& [tokens, samples, heads, head_width] :
+       {std::array<int64_t, 4>{70, 3, 2, 38}, {1, 1, 1, 2}}) {
+    SCOPED_TRACE(tokens);
+    const int64_t width = head_width;
+    const at::Tensor angles = at::randn({tokens, width / 2});
+    expect_matches_formula(
+        {{activation({tokens, samples, 3 * heads * width})},
+         {at::randn({3 * heads * width}), at::randn({width}), at::randn({width})},
+         [&](auto& in, auto& w, Backend on) {
+           const at::Device device = in[0].device();
+           return attention_inputs(in[0], {w[0], w[1], w[2]}, 0.1, angles.cos().to(device),
+                                   angles.sin().to(device), on);
+         },
+         [&](auto& in, auto& w) {
+           const at::Tensor turns = at::complex(angles.cos(), angles.sin()).unsqueeze(1);
+           Tensors qkv = (in[0] + w[0]).chunk(3, 2);
+           for (at::Tensor& part : qkv) part = part.flatten(1).unflatten(1, {-1, width});
+           for (const int part : {0, 1}) {
+             const at::Tensor pairs =
+                 at::rms_norm(qkv[part], {width}, w[1 + part], 0.1).unflatten(2, {-1, 2});
+             qkv[part] =
+                 at::view_as_real(at::view_as_complex(pairs.contiguous()) * turns).flatten(2);
+           }
+           return qkv;
+         }});
   }
 }
 

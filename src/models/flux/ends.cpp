@@ -76,10 +76,8 @@ class Head final : public Unit {
         output_(site, {{"proj_out"}, site.model.width(), site.model.patch_width, ConstantInit{}}) {}
 
   void forward(Flow& flow, const Pass& pass) const override {
-    const Sequence& sequence = pass.sequence();
-    const Range own = shifted(pass.predicted_tokens(), sequence.text);
-    const at::Tensor image = pass.gather(take_joint(flow, pass), sequence.joint(), "head.input")
-                                 .narrow(0, own.begin, own.size());
+    flow.bundle.erase(kText);  // Left over in a model without single blocks.
+    const at::Tensor image = flow.take(kImage).narrow(0, 0, pass.own_image_tokens().size());
     const ops::Tensors factors = modulation_(flow.take(kCondition).to(image.scalar_type()), pass);
     // Here alone, diffusers has the scale before the shift.
     flow.bundle[kVelocities] =
@@ -92,13 +90,6 @@ class Head final : public Unit {
 };
 
 }  // namespace
-
-at::Tensor take_joint(Flow& flow, const Pass& pass) {
-  if (flow.bundle.contains(kJoint)) return flow.take(kJoint);
-  const at::Tensor text = pass.gather(flow.take(kText), pass.sequence().text, "joined text");
-  const at::Tensor image = pass.gather(flow.take(kImage), pass.sequence().image(), "joined image");
-  return pass.share_of(at::cat({text, image}));
-}
 
 std::unique_ptr<Unit> make_embedding(const Site& site) { return std::make_unique<Embedding>(site); }
 std::unique_ptr<Unit> make_head(const Site& site) { return std::make_unique<Head>(site); }

@@ -33,7 +33,8 @@ Model::Model(const Config& config, const Recipe& recipe, FreshWeights fresh) : c
         {.name = fmt::format("layers.{}", layer), .layer = layer},
         is_double ? fmt::format("transformer_blocks.{}.", layer)
                   : fmt::format("single_transformer_blocks.{}.", layer - config.double_blocks));
-    const auto make_block = is_double ? make_double_block : make_single_block;
+    const auto make_single = layer + 1 < declarations_.layers ? make_single_block : make_last_block;
+    const auto make_block = is_double ? make_double_block : make_single;
     units_.push_back(make_block(site, recomputed_in(recipe, layer)));
   }
   units_.push_back(make_head(start_unit({.name = "head"}, "")));

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <utility>
 
+#include "ops/diffusion.h"
 #include "ops/linear.h"
-#include "ops/norm.h"
 #include "parallel/collectives.h"
 
 namespace lockstep::flux {
@@ -99,8 +99,7 @@ ops::Tensors Modulation::operator()(const at::Tensor& condition, const Pass& pas
 }
 
 AttentionInputs::AttentionInputs(const Site& site, const Modules& modules, const Init& init)
-    : head_width_(site.model.head_width),
-      qkv_(site.child("qkv"), {.modules = modules.qkv,
+    : qkv_(site.child("qkv"), {.modules = modules.qkv,
                                .inputs = site.model.width(),
                                .outputs = site.model.width(),
                                .init = init,
@@ -108,10 +107,33 @@ AttentionInputs::AttentionInputs(const Site& site, const Modules& modules, const
       q_norm_(site.child("q_norm").declare(head_norm_spec(site), {modules.q_norm})),
       k_norm_(site.child("k_norm").declare(head_norm_spec(site), {modules.k_norm})) {}
 
-ops::Tensors AttentionInputs::operator()(const at::Tensor& x, const Pass& pass) const {
-  const ops::Tensors qkv = qkv_(x.flatten(0, 1), pass).unflatten(1, {-1, head_width_}).chunk(3, 1);
-  return {ops::rms_norm(qkv[0], pass.weight(q_norm_), kNormEps),
-          ops::rms_norm(qkv[1], pass.weight(k_norm_), kNormEps), qkv[2]};
+ops::Tensors AttentionInputs::operator()(const at::Tensor& x, const Range& tokens,
+                                         const Pass& pass) const {
+  const ops::Rotation rotation = pass.rotation(tokens);
+  return ops::attention_inputs(qkv_.product(x, pass),
+                               {qkv_.bias(pass), pass.weight(q_norm_), pass.weight(k_norm_)},
+                               kNormEps, rotation.cos, rotation.sin);
+}
+
+AttentionInputs::Modules image_attention_modules() {
+  return {{"attn.to_q", "attn.to_k", "attn.to_v"}, "attn.norm_q", "attn.norm_k"};
+}
+
+ops::Tensors run_part(bool is_recomputed, const ops::Tensors& inputs, ops::TensorFunction part) {
+  return is_recomputed ? ops::recomputed(inputs, std::move(part)) : part(inputs);
+}
+
+at::Tensor activate(const at::Tensor& product, const Linear& up, const Pass& pass) {
+  return ops::biased_gelu(product.flatten(0, 1), up.bias(pass)).view_as(product);
+}
+
+LinearSpec widening(const Site& site, const std::string& module, const Init& init) {
+  return {{module}, site.model.width(), site.model.mlp_width(), init, Split::Along::rows};
+}
+
+LinearSpec narrowing(const Site& site, const std::string& module, int64_t inputs) {
+  const int64_t width = site.model.width();
+  return {{module}, inputs, width, xavier(width, inputs), Split::Along::columns};
 }
 
 }  // namespace lockstep::flux

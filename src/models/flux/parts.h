@@ -78,7 +78,7 @@ class Modulation {
   Linear linear_;
 };
 
-/// Makes queries, keys and values [tokens · samples, own heads, head width]; the first two normed.
+/// Makes queries, keys and values for Pass::attend() from x, which is these joint `tokens`.
 class AttentionInputs {
  public:
   struct Modules {
@@ -89,13 +89,25 @@ class AttentionInputs {
 
   AttentionInputs(const Site& site, const Modules& modules, const Init& init);
 
-  ops::Tensors operator()(const at::Tensor& x, const Pass& pass) const;
+  ops::Tensors operator()(const at::Tensor& x, const Range& tokens, const Pass& pass) const;
 
  private:
-  int64_t head_width_;
   Linear qkv_;
   ParamId q_norm_;
   ParamId k_norm_;
 };
+
+/// Those of a double block's image stream, and of a single block.
+AttentionInputs::Modules image_attention_modules();
+
+/// `part(inputs)`, which the backward pass repeats if it is recomputed.
+ops::Tensors run_part(bool is_recomputed, const ops::Tensors& inputs, ops::TensorFunction part);
+
+/// The GELU of `up`, given its product.
+at::Tensor activate(const at::Tensor& product, const Linear& up, const Pass& pass);
+
+/// From the model's width to a tensor rank's MLP channels, and from its `inputs` back to an addend.
+LinearSpec widening(const Site& site, const std::string& module, const Init& init);
+LinearSpec narrowing(const Site& site, const std::string& module, int64_t inputs);
 
 }  // namespace lockstep::flux

@@ -2,22 +2,16 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <cmath>
+#include <memory>
 #include <vector>
 
+#include "ops/attention.h"
 #include "parallel/collectives.h"
 #include "plan/degrees.h"
 
 namespace lockstep::flux {
-namespace {
-
-std::shared_ptr<const ops::KeyRanges> all_keys(int64_t tokens) {
-  return std::make_shared<ops::KeyRanges>(
-      ops::KeyRanges{.begin = std::vector<int32_t>(tokens, 0),
-                     .end = std::vector<int32_t>(tokens, static_cast<int32_t>(tokens))});
-}
-
-}  // namespace
 
 Sequence::Sequence(const FluxSettings& settings)
     : text(settings.text_tokens),
@@ -47,8 +41,7 @@ Pass::Pass(const ParamStore& store, const Groups& groups, const Sequence& sequen
       sequence_(sequence),
       samples_(samples),
       rotation_{rotation.cos.to(groups.device()), rotation.sin.to(groups.device()),
-                rotation.pairing},
-      mask_(all_keys(sequence.joint())) {}
+                rotation.pairing} {}
 
 int64_t Pass::share_size(int64_t tokens) const { return divide_up(tokens, tensor_group_.size()); }
 
@@ -74,21 +67,23 @@ at::Tensor Pass::scatter(const at::Tensor& addend, const std::string& label) con
   return scatter_sum(padded(addend), tensor_group_, label);
 }
 
-Range Pass::predicted_tokens() const {
-  return even_part(sequence_.image(), tensor_group_.size(), tensor_group_.rank());
+Range Pass::own_image_tokens() const {
+  const int64_t size = share_size(sequence_.image());
+  const auto start = [&](int rank) { return std::min(rank * size, sequence_.image()); };
+  return {start(tensor_group_.rank()), start(tensor_group_.rank() + 1)};
+}
+
+ops::Rotation Pass::rotation(const Range& tokens) const {
+  return {rotation_.cos.slice(0, tokens.begin, tokens.end),
+          rotation_.sin.slice(0, tokens.begin, tokens.end), rotation_.pairing};
 }
 
 at::Tensor Pass::attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) const {
-  // With the tokens first, each sample's heads are just further heads of one sequence.
-  const int64_t head_width = q.size(2);
-  const auto by_token = [&](const at::Tensor& x) {
-    return x.reshape({sequence_.joint(), -1, head_width});
-  };
-  const ops::AttentionOptions options{.mask = mask_,
-                                      .scale = 1 / std::sqrt(static_cast<double>(head_width))};
-  return ops::attention(ops::rope(by_token(q), rotation_), ops::rope(by_token(k), rotation_),
-                        by_token(v), options)
-      .output.view({sequence_.joint(), samples_, -1});
+  ops::KeyRanges all_keys{.begin = std::vector<int32_t>(q.size(0), 0),
+                          .end = std::vector<int32_t>(q.size(0), static_cast<int32_t>(k.size(0)))};
+  const ops::AttentionOptions options{.mask = std::make_shared<ops::KeyRanges>(std::move(all_keys)),
+                                      .scale = 1 / std::sqrt(static_cast<double>(q.size(2)))};
+  return ops::attention(q, k, v, options).output.view({q.size(0), samples_, -1});
 }
 
 }  // namespace lockstep::flux

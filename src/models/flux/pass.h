@@ -3,11 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
-#include <memory>
 #include <string>
 
 #include "models/flux/config.h"
-#include "ops/attention.h"
 #include "ops/rope.h"
 #include "parallel/groups.h"
 #include "parallel/store.h"
@@ -21,6 +19,8 @@ struct Sequence {
 
   int64_t image() const { return rows * columns; }
   int64_t joint() const { return text + image(); }
+  Range text_tokens() const { return {0, text}; }
+  Range image_tokens() const { return {text, joint()}; }
 
   int64_t text;
   int64_t rows;
@@ -51,11 +51,14 @@ class Pass {
   at::Tensor gather(const at::Tensor& share, int64_t tokens, const std::string& label) const;
   /// This rank's share of the sum of the ranks' addends.
   at::Tensor scatter(const at::Tensor& addend, const std::string& label) const;
-  /// The image tokens that this rank predicts. It may have none.
-  Range predicted_tokens() const;
+  /// The image tokens in this rank's share, which may be none.
+  Range own_image_tokens() const;
 
-  /// Rotates q and k, and lets every token attend to its own sample. Each argument is
-  /// [joint tokens · samples, heads, head width]. Returns [joint tokens, samples, all channels].
+  /// For some tokens of the joint sequence.
+  ops::Rotation rotation(const Range& tokens) const;
+
+  /// Lets each query see all keys of its sample. Takes [tokens, samples · heads, head width], in
+  /// which the samples are just further heads, and returns [queries, samples, all channels].
   at::Tensor attend(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v) const;
 
  private:
@@ -66,7 +69,6 @@ class Pass {
   Sequence sequence_;
   int64_t samples_;
   ops::Rotation rotation_;
-  std::shared_ptr<const ops::KeyRanges> mask_;
 };
 
 }  // namespace lockstep::flux

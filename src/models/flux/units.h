@@ -21,7 +21,7 @@ constexpr const char* kText = "text";
 constexpr const char* kImage = "image";
 constexpr const char* kJoint = "joint";
 
-/// What the last unit gives out: [predicted tokens, samples, patch width].
+/// What the last unit gives out: [own image tokens, samples, patch width].
 constexpr const char* kVelocities = "velocities";
 
 class Unit {
@@ -40,9 +40,8 @@ struct Recomputed {
 std::unique_ptr<Unit> make_embedding(const Site& site);
 std::unique_ptr<Unit> make_double_block(const Site& site, const Recomputed& recomputed);
 std::unique_ptr<Unit> make_single_block(const Site& site, const Recomputed& recomputed);
+/// A single block that gives out only the image, since nothing after it reads the text.
+std::unique_ptr<Unit> make_last_block(const Site& site, const Recomputed& recomputed);
 std::unique_ptr<Unit> make_head(const Site& site);
-
-/// Removes the joint stream from the bundle, or else the two streams, which it joins.
-at::Tensor take_joint(Flow& flow, const Pass& pass);
 
 }  // namespace lockstep::flux

@@ -27,7 +27,7 @@ class FluxMicroBatch final : public MicroBatch {
   void forward(UnitId unit, int /*segment*/, Flow& flow) const override {
     if (unit == 0) flow.bundle = batch_.inputs;
     model_.forward(unit, flow, pass_);
-    if (model_.is_last(unit)) score(flow, batch_, pass_.predicted_tokens(), gradient_scale_);
+    if (model_.is_last(unit)) score(flow, batch_, pass_.own_image_tokens(), gradient_scale_);
   }
 
   Bundle empty_input(UnitId unit) const override {

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, conversion, draft, preflight, transport
+from bench import contestants, conversion, draft, flux, preflight, transport
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
@@ -22,6 +22,7 @@ SUITES: dict[str, Suite] = {
     "rehearse-full": preflight.rehearse_full,
     "draft": draft.measure,
     "transport": transport.measure,
+    "flux": flux.measure,
 }
 
 

@@ -11,6 +11,9 @@ data:
   train: data/flux/train
   eval: data/flux/val
 
+flux:
+  eval_timesteps: dataset
+
 train:
   steps: 16000  # Past the slowest reference run. A run that reaches the target ends there.
   global_batch: 512

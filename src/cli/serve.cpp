@@ -3,6 +3,7 @@
 #include <unistd.h>
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
@@ -22,6 +23,7 @@ namespace {
 struct ServeFlags : RecipeFlags {
   std::optional<std::string> name;
   std::optional<std::string> listen;
+  bool detach = false;
 };
 
 std::atomic<bool> serving_should_stop = false;
@@ -32,16 +34,24 @@ void stop_serving_at_signals() {
   action.sa_handler = [](int /*signal*/) { serving_should_stop = true; };
   action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  // It asks a job's trainers to save, and they need their replicas to finish the step.
+  std::signal(SIGUSR1, SIG_IGN);
+}
+
+/// A replica uses the sections `serve` and `stream`, whatever draft.states says.
+bool is_moot_for_a_replica(const Finding& finding, const Recipe& recipe) {
+  return finding.code == "no-effect" && std::ranges::any_of(recipe.origins, [&](const auto& entry) {
+           const auto& [key, origin] = entry;
+           return origin.key == finding.origin.key &&
+                  (is_within(key, "serve") || is_within(key, "stream"));
+         });
 }
 
 Recipe read_recipe_to_serve(const ServeFlags& flags, Findings& findings) {
   Findings read;
   Recipe recipe = read_recipe(flags.recipe, flags.overrides, read);
   for (const Finding& finding : read.all()) {
-    // Here these settings have an effect whatever draft.states says.
-    const bool is_moot = finding.severity == Severity::note &&
-                         finding.message.find("draft.states is stream") != std::string::npos;
-    if (!is_moot) findings.add(finding);
+    if (!is_moot_for_a_replica(finding, recipe)) findings.add(finding);
   }
   if (recipe.task != TaskKind::dflash) {
     findings.error("not-a-draft", recipe.origin("task"),
@@ -67,6 +77,7 @@ void print_ready_line(const std::string& line) {
 }
 
 int serve(const ServeFlags& flags, const Invocation& invocation) {
+  if (flags.detach) setpgid(0, 0);  // It fails only for a session's leader, which has its own.
   const std::string name = flags.name.value_or(fmt::format("{}-{}", stream::host_name(), getpid()));
   stream::check_replica_name(name);
   Findings findings;
@@ -100,6 +111,8 @@ void add_serve_command(CLI::App& app, Invocation& invocation) {
   command->add_option("--name", flags->name,
                       "Of its file in the stream folder (default: HOST-PID)");
   command->add_option("--listen", flags->listen, "HOST or HOST:PORT, in place of serve.listen");
+  command->add_flag("--detach", flags->detach,
+                    "Start a process group, which Ctrl-C at the terminal does not reach");
   command->callback([flags, &invocation] { invocation.status = serve(*flags, invocation); });
 }
 

@@ -6,16 +6,19 @@
 
 namespace lockstep {
 
+int64_t proposals_of_a_pass(const Path& draft, int64_t block_size, std::optional<int64_t> wanted) {
+  const int64_t proposals = wanted.value_or(block_size - 1);
+  if (proposals >= 1 && proposals < block_size) return proposals;
+  throw InputError("--draft-tokens is {}, but {} has blocks of {}; use 1 to {}", proposals,
+                   draft.string(), block_size, block_size - 1);
+}
+
 DflashDrafter::DflashDrafter(const Runner& target, const Path& folder,
                              std::optional<int64_t> proposals)
     : target_(target),
       fresh_(folder, target.model().config(), target.groups().device(),
              dtype_of(target.model().plan.precision)),
-      proposals_(proposals.value_or(fresh_.block_size() - 1)) {
-  if (proposals_ >= 1 && proposals_ < fresh_.block_size()) return;
-  throw InputError("--draft-tokens is {}, but {} has blocks of {}; use 1 to {}", proposals_,
-                   folder.string(), fresh_.block_size(), fresh_.block_size() - 1);
-}
+      proposals_(proposals_of_a_pass(folder, fresh_.block_size(), proposals)) {}
 
 void DflashDrafter::reset(int64_t slot) {
   of_slots_.try_emplace(slot, fresh_).first->second.reset();

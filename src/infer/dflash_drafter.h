@@ -10,10 +10,12 @@
 
 namespace lockstep {
 
+/// The proposals of a pass: by default the block size less one. Throws InputError for more.
+int64_t proposals_of_a_pass(const Path& draft, int64_t block_size, std::optional<int64_t> wanted);
+
 /// A DFlash draft between the target's embedding and head. Every rank holds it whole.
 class DflashDrafter final : public Drafter {
  public:
-  /// `proposals` a pass are by default the block size less one; throws InputError for more.
   DflashDrafter(const Runner& target, const Path& folder, std::optional<int64_t> proposals);
 
   std::vector<int64_t> capture_layers() const override { return fresh_.capture_layers(); }

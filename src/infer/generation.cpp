@@ -66,7 +66,10 @@ Generation::Generation(GenerationRequest request, int ranks, Findings& findings)
       tokenizer_(request_.tokenizer, model_->source.companions) {
   if (!request_.ignores_stop_tokens) options_.stop_tokens = read_stop_tokens(*model_, findings);
   findings.throw_if_errors<InputError>();
-  if (request_.draft) locate_draft(*request_.draft, model_->config());
+  if (request_.draft) {
+    const int64_t block_size = locate_draft(*request_.draft, model_->config()).config.block_size;
+    proposals_of_a_pass(*request_.draft, block_size, request_.draft_tokens);
+  }
   if (request_.chat_template) tokenizer_.use_chat_template(*request_.chat_template);
   if (request_.chat_template && !request_.ids.empty()) {
     findings.note("no-effect", flag_origin("--chat-template"), "has no effect on --ids");

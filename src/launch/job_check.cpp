@@ -5,9 +5,11 @@
 #include "base/error.h"
 #include "check/check.h"
 #include "check/inputs.h"
+#include "formats/hub.h"
 #include "infer/runner.h"
 #include "launch/job_links.h"
 #include "launch/job_paths.h"
+#include "models/draft/stored.h"
 #include "models/draft/target.h"
 
 namespace lockstep::jobs {
@@ -56,31 +58,43 @@ int64_t check_replica(JobTask& task) {
   const int ranks = replica_ranks(recipe);
   const std::unique_ptr<FrozenModel> model = check_frozen_model(task, recipe, ranks);
   if (!model) return 0;
-  const auto has_experts = [&](const LayerConfig& layer) {
-    const auto* moe = std::get_if<MoeConfig>(&layer.feed_forward);
-    return moe != nullptr && moe->experts % ranks == 0;
-  };
-  if (ranks > 1 && !recipe.is_set("serve.expert") &&
-      std::ranges::any_of(model->config().layers, has_experts)) {
-    task.findings.note("gathered-experts", recipe.origin("serve.tensor"),
-                       fmt::format("does not split experts, so a replica's ranks gather each "
-                                   "layer's for every sample; with serve.expert={} they exchange "
-                                   "tokens instead",
-                                   ranks));
-  }
   const int64_t element_bytes = recipe.precision == Precision::bf16 ? 2 : 4;
   return take_census(model->plan, recipe.optimizer).all.total * element_bytes / ranks;
 }
 
-void check_generation(JobTask& task) {
+void check_stored_draft(JobTask& task, const ModelConfig& target) {
+  const GenerationSettings& settings = task.generation;
+  try {
+    const int64_t proposals = locate_draft(*settings.draft, target).config.block_size - 1;
+    if (settings.draft_tokens <= proposals) return;
+    task.findings.error("contradiction", task.origin("draft_tokens"),
+                        fmt::format("is {}, but {} proposes {} tokens a pass; lower it",
+                                    *settings.draft_tokens, *settings.draft, proposals));
+  } catch (const InputError& error) {
+    task.findings.error("bad-input", task.origin("draft"), error.what());
+  }
+}
+
+/// A trial usually comes last, so whatever would stop it is worth knowing before the training.
+void check_generation(JobTask& task, const Pending& pending, Severity of_absence) {
   Recipe recipe{.model = {.from = task.generation.model}};
   recipe.serve.tensor = task.ranks.value_or(1);
   recipe.origins = {{"model.from", task.origin("model")}, {"serve.tensor", task.origin("ranks")}};
-  check_frozen_model(task, recipe, recipe.serve.tensor);
+  const std::unique_ptr<FrozenModel> model = check_frozen_model(task, recipe, recipe.serve.tensor);
+  if (!model) return;
+  if (task.generation.draft && !pending.data) check_stored_draft(task, model->config());
+  const std::optional<Path>& folder = model->source.companions;
+  const bool lacks_tokenizer = !folder || tokenizer_files(*folder).empty();
+  if (!task.tokenizer && !is_hub_name(*recipe.model.from) && lacks_tokenizer) {
+    task.findings.add({of_absence, kAbsentInput, task.origin("tokenizer"),
+                       fmt::format("{} has no tokenizer for the prompt; add {}.tokenizer=NAME",
+                                   *recipe.model.from, task.name)});
+  }
 }
 
-std::optional<TaskOutlook> check_with_models(JobTask& task, const Pending& pending) {
-  if (task.command == TaskCommand::generate) check_generation(task);
+std::optional<TaskOutlook> check_with_models(JobTask& task, const Pending& pending,
+                                             Severity of_absence) {
+  if (task.command == TaskCommand::generate) check_generation(task, pending, of_absence);
   if (task.command == TaskCommand::prepare_states) {
     check_frozen_model(task, *task.recipe, *task.ranks);
   }
@@ -159,7 +173,8 @@ Outlooks check_job(Job& job, Severity of_absence) {
       continue;
     }
     try {
-      if (const auto outlook = check_with_models(task, pending)) outlooks[task.name] = *outlook;
+      const std::optional<TaskOutlook> outlook = check_with_models(task, pending, of_absence);
+      if (outlook) outlooks[task.name] = *outlook;
     } catch (const InputError& error) {
       report_unreadable(task, error, of_absence);
     }

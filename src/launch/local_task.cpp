@@ -22,6 +22,8 @@ using namespace std::chrono_literals;
 /// Logs and announcements are files, which may lie where nothing signals a change.
 constexpr auto kLookEvery = 50ms;
 constexpr auto kTimeToStop = 10s;
+/// One request often arrives twice: directly, and through the process group.
+constexpr auto kEchoOfASignal = 1s;
 constexpr size_t kQuotedLogBytes = 2000;
 
 TaskResult failure(std::string cause) { return {TaskResult::State::failed, std::move(cause)}; }
@@ -59,6 +61,8 @@ class TaskSupervisor {
         step_(main_step(job, task)),
         all_ranks_(all_ranks(job, task)) {
     for (Step& step : replica_steps(job, task)) {
+      // After Ctrl-C the trainers need the replicas to finish their step.
+      step.arguments.emplace_back("--detach");
       Variables environment = claim_share(step.ranks);
       replicas_.emplace_back(std::move(step), std::move(environment));
     }
@@ -171,8 +175,12 @@ class TaskSupervisor {
   TaskResult pass_on(const Signal& signal) {
     // The terminal has signalled the command too.
     if (command_ && signal.sender != 0) command_->process().send_signal(signal.number);
+    const Clock::time_point echoes_until = Clock::now() + kEchoOfASignal;
     while (command_ && !follow_command()) {
-      if (next_interrupt(kLookEvery)) command_->process().send_signal(SIGKILL);
+      const std::optional<Signal> again = next_interrupt(kLookEvery);
+      if (!again) continue;
+      const bool is_typed_again = again->sender == 0 && signal.sender == 0;
+      if (is_typed_again || Clock::now() > echoes_until) command_->process().send_signal(SIGKILL);
     }
     return {TaskResult::State::interrupted,
             fmt::format("signal {} ({}); the same command resumes the job", signal.number,

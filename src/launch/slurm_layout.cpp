@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <set>
 
 #include "base/text.h"
@@ -39,6 +40,50 @@ void check_fit(JobTask& task, const SlurmLayout& layout) {
                         fmt::format("is {}, but a node would have {} ranks; ask for more GPUs or "
                                     "nodes, or for none with --gpus-per-node 0",
                                     task.slurm.gpus_per_node, layout.tasks_per_node));
+  }
+}
+
+/// The cluster charges for what a task asks for, whether or not its ranks use it.
+void check_use(JobTask& task, const SlurmLayout& layout) {
+  const SlurmSettings& slurm = task.slurm;
+  const bool runs_on_gpus = uses_gpus(task) && task.command != TaskCommand::prepare_text;
+  int64_t ranks = layout.command.step.ranks;
+  for (const PlacedStep& replica : layout.replicas) ranks += replica.step.ranks;
+  const int64_t gpus = slurm.nodes * slurm.gpus_per_node;
+  if (const int64_t used = runs_on_gpus ? ranks : 0; used < gpus) {
+    const bool has_replica_nodes = slurm.nodes > 1 && !layout.replicas.empty();
+    task.findings.add(
+        {task.recipe ? Severity::warning : Severity::note, "idle-gpus",
+         task.origin("slurm.gpus_per_node"),
+         fmt::format("{} asks for {} and uses {}{}", task.name, counted(gpus, "GPU"), used,
+                     has_replica_nodes ? "; each replica has its nodes to itself, and uses as many "
+                                         "GPUs as serve.tensor and serve.expert say"
+                                       : "; ask for fewer, or run more ranks on them")});
+  }
+  const auto asks_for_cores = [](const std::string& option) {
+    return option.starts_with("--cpus-per-") || option.starts_with("--exclusive");
+  };
+  if (!task.recipe || std::ranges::any_of(slurm.options, asks_for_cores)) return;
+  task.findings.add({runs_on_gpus ? Severity::note : Severity::warning, "default-cores",
+                     task.origin("slurm.options"),
+                     "asks for no cores, and most clusters then give a rank only one; add, for "
+                     "example, slurm.options=[--cpus-per-task=8,--mem=0]"});
+}
+
+/// The script's steps and its trap depend on these.
+void check_options(JobTask& task) {
+  const std::map<std::string, std::string> ways_out{
+      {"--nodes", "set slurm.nodes"},
+      {"--ntasks", "set ranks"},
+      {"--ntasks-per-node", "set ranks"},
+      {"--gpus-per-node", "set slurm.gpus_per_node"},
+      {"--signal", "set slurm.warning_seconds"},
+      {"--array", "launch each run with an output of its own"}};
+  for (const std::string& option : task.slurm.options) {
+    const auto found = ways_out.find(option.substr(0, option.find_first_of("= ")));
+    if (found == ways_out.end()) continue;
+    task.findings.error("contradiction", task.origin("slurm.options"),
+                        fmt::format("the script would not follow {}; {}", option, found->second));
   }
 }
 
@@ -124,7 +169,10 @@ SlurmLayout slurm_layout(const Job& job, const JobTask& task) {
 
 void check_for_slurm(Job& job) {
   for (JobTask& task : job.tasks) {
-    check_fit(task, slurm_layout(job, task));
+    const SlurmLayout layout = slurm_layout(job, task);
+    check_fit(task, layout);
+    check_use(task, layout);
+    check_options(task);
     check_settings_for_slurm(task);
     check_spelling(job, task);
   }

@@ -26,7 +26,8 @@ struct SlurmLayout {
 
 SlurmLayout slurm_layout(const Job& job, const JobTask& task);
 
-/// Refuses the tasks of a resolved job that do not fit the nodes that they ask for.
+/// Refuses the tasks of a resolved job that do not fit the nodes that they ask for, and reports
+/// those that would leave GPUs idle or lack cores.
 void check_for_slurm(Job& job);
 
 /// The folders that the task's container must have, as absolute paths.

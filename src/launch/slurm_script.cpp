@@ -16,7 +16,8 @@ constexpr int64_t kUsualWarningSeconds = 300;
 constexpr std::string_view kRendezvous = R"bash(
 mapfile -t nodes < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
 hosts() { local IFS=,; echo "${nodes[*]:$1:$2}"; }
-port=$((20000 + SLURM_JOB_ID * 101 % 11000))
+port=${MASTER_PORT:-$((20000 + SLURM_JOB_ID * 101 % 11000))}
+export SLURM_EXPORT_ENV=ALL
 # Since Slurm 22.05 srun does not inherit this.
 if [ -n "${SLURM_CPUS_PER_TASK:-}" ]; then export SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK; fi
 )bash";
@@ -26,12 +27,19 @@ constexpr std::string_view kGpuShares =
 gpus() { local IFS=,; echo "${devices[*]:$1:$2}"; }
 )bash";
 
-// However the ranks end after the signal, the task is not known to be finished, so it runs again.
+// srun passes SIGUSR1 on to its tasks. Ranks that stop at it exit with a status other than 0.
 constexpr std::string_view kRequeue = R"bash(
-# Near the time limit the ranks are told to stop, and the task resumes from its newest checkpoint.
+# Near the time limit the ranks are told to save and stop, and the task resumes from there.
 requeue() {
+  trap '' USR1
   echo "the time limit is near"
-  if [ -n "${step:-}" ] && kill -USR1 "$step"; then wait "$step" || true; fi
+  if [ -n "${step:-}" ]; then
+    kill -USR1 "$step" || true
+    if wait "$step"; then
+      conclude
+      exit
+    fi
+  fi
   if [ "${SLURM_RESTART_COUNT:-0}" -lt "$requeues" ]; then
     scontrol requeue "$SLURM_JOB_ID"
   else
@@ -107,13 +115,15 @@ class ScriptWriter {
       : job_(job), task_(task), program_(std::move(program)), layout_(slurm_layout(job, task)) {}
 
   std::string write() {
-    add_directives();
+    line("#!/bin/bash");
+    for (const std::string& option : sbatch_options(job_, task_)) text_ += directive(option);
     add_setting_up();
     text_ += kRendezvous;
     if (layout_.command.first_gpu) {
       line("gpus_per_node={}", task_.slurm.gpus_per_node);
       text_ += kGpuShares;
     }
+    add_conclusion();
     text_ += resumes() ? kRequeue : kWarnOnly;
     if (!layout_.replicas.empty()) add_replicas();
     add_command();
@@ -127,30 +137,6 @@ class ScriptWriter {
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {
     text_ += fmt::format(format, std::forward<Args>(args)...) + "\n";
-  }
-
-  template <typename T>
-  void add_option(std::string_view name, const T& value) {
-    text_ += directive(fmt::format("--{}={}", name, value));
-  }
-
-  void add_directives() {
-    const SlurmSettings& slurm = task_.slurm;
-    line("#!/bin/bash");
-    add_option("job-name", fmt::format("{}.{}", job_.name, task_.name));
-    add_option("nodes", slurm.nodes);
-    add_option("ntasks-per-node", layout_.tasks_per_node);
-    if (slurm.gpus_per_node > 0) add_option("gpus-per-node", slurm.gpus_per_node);
-    if (slurm.partition) add_option("partition", *slurm.partition);
-    if (slurm.account) add_option("account", *slurm.account);
-    if (slurm.qos) add_option("qos", *slurm.qos);
-    if (slurm.time) add_option("time", *slurm.time);
-    if (slurm.segment && slurm.nodes > 1) add_option("segment", *slurm.segment);
-    add_option("output", without_patterns(absolute(slurm_log(job_, task_))));
-    add_option("open-mode", "append");
-    add_option("signal", fmt::format("B:USR1@{}", warning_seconds(slurm)));
-    text_ += directive(slurm.requeues > 0 ? "--requeue" : "--no-requeue");
-    for (const std::string& option : slurm.options) text_ += directive(option);
   }
 
   /// No line of the YAML can be the end mark: each has a colon or begins with spaces.
@@ -235,8 +221,13 @@ class ScriptWriter {
     } else {
       line("\n{} {}", srun(layout_.command, 0), output);
     }
+    line("conclude");
+  }
+
+  void add_conclusion() {
     const Step conclusion{.arguments = {"launch", "--conclude", "--", task_file()}};
-    line("\n{}", srun({conclusion, layout_.command.first_node}, 0));
+    line("\n# Records that the task has finished, and holds it to its limits.");
+    line("conclude() {{\n  {}\n}}", srun({conclusion, layout_.command.first_node}, 0));
   }
 
   const Job& job_;
@@ -247,6 +238,29 @@ class ScriptWriter {
 };
 
 }  // namespace
+
+std::vector<std::string> sbatch_options(const Job& job, const JobTask& task) {
+  const SlurmSettings& slurm = task.slurm;
+  std::vector<std::string> options;
+  const auto add = [&](std::string_view name, const auto& value) {
+    options.push_back(fmt::format("--{}={}", name, value));
+  };
+  add("job-name", fmt::format("{}.{}", job.name, task.name));
+  add("nodes", slurm.nodes);
+  add("ntasks-per-node", slurm_layout(job, task).tasks_per_node);
+  if (slurm.gpus_per_node > 0) add("gpus-per-node", slurm.gpus_per_node);
+  if (slurm.partition) add("partition", *slurm.partition);
+  if (slurm.account) add("account", *slurm.account);
+  if (slurm.qos) add("qos", *slurm.qos);
+  if (slurm.time) add("time", *slurm.time);
+  if (slurm.segment && slurm.nodes > 1) add("segment", *slurm.segment);
+  add("output", without_patterns(absolute(slurm_log(job, task))));
+  add("open-mode", "append");
+  add("signal", fmt::format("B:USR1@{}", warning_seconds(slurm)));
+  options.emplace_back(slurm.requeues > 0 ? "--requeue" : "--no-requeue");
+  options.insert(options.end(), slurm.options.begin(), slurm.options.end());
+  return options;
+}
 
 std::string slurm_script(const Job& job, const JobTask& task, const Path& program) {
   return ScriptWriter(job, task, program).write();

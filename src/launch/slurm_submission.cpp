@@ -5,6 +5,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <iterator>
+#include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "base/process.h"
@@ -16,17 +19,24 @@
 namespace lockstep::jobs {
 namespace {
 
-/// The job's id. What sbatch has to say goes to standard error.
-std::string run_sbatch(const std::vector<std::string>& arguments) {
+constexpr int kSubmittedVersion = 1;
+
+/// What the program has to say besides goes to standard error.
+std::string output_of_slurm(const std::vector<std::string>& arguments) {
   constexpr mode_t kPermissions = 0600;
   const TemporaryFolder folder;
   const Path answer = folder.path() / "answer";
   const Descriptor file(open(answer.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, kPermissions));
   const ExitStatus status =
       Process({.arguments = arguments, .descriptors = {{STDOUT_FILENO, file.number()}}}).wait();
-  if (!status.succeeded()) throw Error("sbatch {}", to_string(status));
+  if (!status.succeeded()) throw Error("{} {}", arguments.front(), to_string(status));
+  return read_file(answer);
+}
+
+/// The job's id.
+std::string run_sbatch(const std::vector<std::string>& arguments) {
   // "ID" or "ID;CLUSTER", after whatever the site's own filters print.
-  std::string text = read_file(answer);
+  std::string text = output_of_slurm(arguments);
   text.erase(text.find_last_not_of('\n') + 1);
   text.erase(0, text.rfind('\n') + 1);
   std::string id = text.substr(0, text.find(';'));
@@ -48,6 +58,39 @@ std::string cancel_submitted(const std::vector<Submission>& submissions) {
                      Process(command).wait().succeeded() ? "were" : "could not be");
 }
 
+/// sbatch lets a variable such as SBATCH_PARTITION beat the script, but not its command line.
+bool has_sbatch_variables() {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with("SBATCH_")) return true;
+  }
+  return false;
+}
+
+/// The format's version, and then the ids of the last submission.
+Path submitted_file(const Job& job) { return launch_folder(job) / "submitted"; }
+
+void refuse_while_queued(const Job& job) {
+  if (!exists(submitted_file(job))) return;
+  std::istringstream stored(read_file(submitted_file(job)));
+  int version = 0;
+  if (!(stored >> version) || version != kSubmittedVersion) {
+    throw InputError("{} is not of version {}; remove it once the job has left the queue",
+                     submitted_file(job).string(), kSubmittedVersion);
+  }
+  const std::set<std::string> submitted(std::istream_iterator<std::string>(stored), {});
+  std::istringstream queue(
+      output_of_slurm({"squeue", "--noheader", "--all", "--me", "--format=%i"}));
+  std::vector<std::string> left;
+  for (std::string id; queue >> id;) {
+    if (submitted.contains(id)) left.push_back(id);
+  }
+  if (left.empty()) return;
+  throw Error(
+      "Slurm still has tasks that write {}; wait for them, choose another output, or end them "
+      "with `scancel {}`",
+      job.output.string(), fmt::join(left, " "));
+}
+
 }  // namespace
 
 std::vector<Submission> plan_submissions(const Job& job, const Path& program) {
@@ -60,6 +103,7 @@ std::vector<Submission> plan_submissions(const Job& job, const Path& program) {
     Submission next{.task = task.name,
                     .file = launch_folder(job) / (task.name + ".sbatch"),
                     .script = slurm_script(job, task, program)};
+    if (has_sbatch_variables()) next.options = sbatch_options(job, task);
     if (must_succeed) next.waits_for.emplace_back("afterok", *must_succeed);
     if (!submissions.empty() && submissions.back().task != must_succeed) {
       next.waits_for.emplace_back("afterany", submissions.back().task);
@@ -78,6 +122,7 @@ std::vector<std::string> sbatch_command(const Submission& submission,
     dependencies.push_back(fmt::format("{}:{}", kind, id.empty() ? fmt::format("<{}>", task) : id));
   }
   std::vector<std::string> words{"sbatch", "--parsable"};
+  words.insert(words.end(), submission.options.begin(), submission.options.end());
   if (!dependencies.empty()) {
     words.push_back(fmt::format("--dependency={}", fmt::join(dependencies, ",")));
     words.emplace_back("--kill-on-invalid-dep=yes");
@@ -87,16 +132,20 @@ std::vector<std::string> sbatch_command(const Submission& submission,
 }
 
 void submit(const Job& job, std::vector<Submission>& submissions) {
+  refuse_while_queued(job);
   create_directories(logs_folder(job));
   write_atomically(launch_folder(job) / "job.yaml", yaml_document(to_json(job)));
   for (const JobTask& task : job.tasks) {
     const bool is_left_out = std::ranges::count(submissions, task.name, &Submission::task) == 0;
     if (is_left_out && !task.skip) conclude(job, task);
   }
+  std::string submitted = std::to_string(kSubmittedVersion);
   for (Submission& submission : submissions) {
     try {
       write_atomically(submission.file, submission.script);
       submission.id = run_sbatch(sbatch_command(submission, submissions));
+      submitted += " " + submission.id;
+      write_atomically(submitted_file(job), submitted + "\n");
     } catch (const Error& error) {
       throw Error("cannot submit {}: {}; {}", submission.file.string(), error.what(),
                   cancel_submitted(submissions));

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "dialects/jobs/job.h"
@@ -13,6 +13,7 @@ struct Submission {
   std::string task;
   Path file;
   std::string script;
+  std::vector<std::string> options;  ///< Those that sbatch's command line must repeat.
   /// Slurm's kind of dependency, such as afterok, and the task that it is on.
   std::vector<std::pair<std::string, std::string>> waits_for;
   std::string id;  ///< Once it is submitted.
@@ -26,7 +27,8 @@ std::vector<Submission> plan_submissions(const Job& job, const Path& program);
 std::vector<std::string> sbatch_command(const Submission& submission,
                                         const std::vector<Submission>& all);
 
-/// Submits all in order, or else throws after cancelling those that it had submitted.
+/// Submits all in order, or else throws after cancelling those that it had submitted. It refuses
+/// while Slurm still has a task of the job's last submission.
 void submit(const Job& job, std::vector<Submission>& submissions);
 
 }  // namespace lockstep::jobs

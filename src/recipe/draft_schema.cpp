@@ -81,7 +81,8 @@ void add_streaming(SettingTable& table, StreamSettings& stream, ServeSettings& s
   table.enter("serve");
   table.add("tensor", serve.tensor, parallel_degree(),
             "Tensor parallelism of a replica, or of a dump.");
-  table.add("expert", serve.expert, parallel_degree(), "Its ranks that share a layer's experts.");
+  table.add("expert", serve.expert, parallel_degree(),
+            "Its ranks that share a layer's experts. Unset: as many as divide them.");
   table.add("slots", serve.slots, whole(1, 4096), "Samples that a replica's pool holds.", used);
   table.add("max_tokens", serve.max_tokens, optional(whole(1, int64_t{1} << 24)),
             "The longest request that a replica takes. Unset: data.seq_length.", used);

@@ -4,6 +4,7 @@
 #include "check/check.h"
 #include "check/rehearsal.h"
 #include "comm/threads.h"
+#include "support/reports.h"
 #include "support/tiny_runs.h"
 #include "tasks/dflash/dumping.h"
 
@@ -11,6 +12,7 @@ namespace lockstep::testing {
 namespace {
 
 using ::testing::AllOf;
+using ::testing::Contains;
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
 
@@ -126,6 +128,19 @@ TEST_F(DraftRuns, CheckForeseesTheMemoryAndRehearsalsPass) {
         Rehearsal(*rehearsed.task, rehearsed.recipe, Scale::small).run([](std::string_view) {});
     EXPECT_TRUE(report.passed()) << to_string(report);
   }
+}
+
+TEST_F(DraftRuns, WhatTheSourceOfStatesLeavesAsideIsReported) {
+  const auto reported = [&](const Overrides& overrides) {
+    Findings findings;
+    prepare_task(recipe_of("llama", overrides, findings), 1, Purpose::training, findings);
+    return lines_of(findings);
+  };
+  EXPECT_THAT(reported(offline + Overrides{"draft.states=online", "serve.tensor=2"}),
+              AllOf(Contains(HasSubstr("only draft.states=offline trains on a dump")),
+                    Contains(HasSubstr("serve.tensor: has no effect"))));
+  dump("llama", {"precision=bf16"});
+  EXPECT_THAT(reported(offline), Contains(HasSubstr("the target ran in bf16")));
 }
 
 TEST_F(DraftRuns, WhatCannotBeHonouredIsRefusedWithAWayOut) {

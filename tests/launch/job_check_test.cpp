@@ -76,13 +76,36 @@ TEST_F(JobCheck, FaultsBetweenTasksAreErrors) {
            {"trial.draft_tokens=4", "proposes 3 tokens"},
            {"trial.ranks=3", "trial.ranks"},
            {"training.serve.tensor=3", "training.serve.tensor"},
+           {"training.serve.listen=a:b", "'a:b' is no address"},
+           {"training.stream.replicas=[node7]", "'node7' has no port"},
+           {"trial.draft=" + scratch.path().string(), "trial.draft"},
            {"training.ranks=3", "not a multiple of 3"},
            {"slurm.nodes=2", "leave none of these 2 nodes"}}) {
     EXPECT_THAT(errors_of_check(job_with({change})), HasSubstr(message));
   }
 }
 
+TEST_F(JobCheck, ATrialWithoutATokenizerIsFoundBeforeTheTraining) {
+  EXPECT_THAT(errors_of_check(job_with({"training.data.tokenizer=null"}), Severity::error),
+              HasSubstr("trial.tokenizer=NAME"));
+}
+
 using SlurmPlan = TinyJob;
+
+TEST_F(SlurmPlan, IdleGpusAndTheLackOfCoresAreReported) {
+  const auto codes = [&](const Texts& changes) {
+    Job job = job_with(changes);
+    check_for_slurm(job);
+    Texts found;
+    for (const Finding& finding : job.tasks[1].findings.all()) found.push_back(finding.code);
+    return found;
+  };
+  EXPECT_THAT(codes({"slurm={nodes: 3, gpus_per_node: 2}"}),
+              ::testing::ElementsAre("idle-gpus", "default-cores"));
+  EXPECT_THAT(codes({"slurm={nodes: 3, gpus_per_node: 2, options: --cpus-per-task=4}",
+                     "training.serve.tensor=2"}),
+              ::testing::IsEmpty());
+}
 
 TEST_F(SlurmPlan, ReplicasAndTrainersGetNodesOrGpusOfTheirOwn) {
   const auto script = [&](const Texts& changes) {
@@ -108,6 +131,7 @@ TEST_F(SlurmPlan, WhatDoesNotFitItsNodesIsRefused) {
            {{"slurm.nodes=3", "training.serve.listen=127.0.0.1"}, "loopback"},
            {{"slurm.nodes=3", "training.slurm.segment=2"}, "no multiple of 2"},
            {{"slurm.time=5", "slurm.warning_seconds=300"}, "not within the time limit"},
+           {{"slurm.options=--nodes=3"}, "set slurm.nodes"},
            {{R"(name="a\nb")"}, "line break"}}) {
     Job job = job_with(changes);
     check_for_slurm(job);

@@ -134,6 +134,14 @@ TEST_F(LocalJob, ASignalReachesTheTrainerWhileItsReplicasLiveAndEndsTheJob) {
   }
 }
 
+TEST_F(LocalJob, TheEchoOfASignalLetsTheTrainerSave) {
+  const std::string commands =
+      "trap 'kill $PPID; sleep 0.1; echo saved; exit 1' TERM; kill $PPID\n"
+      "while true; do sleep 0.01; done";
+  EXPECT_EQ(run({hook("training.environment.TRAINING", commands)})[1], interrupted);
+  EXPECT_THAT(log("training"), HasSubstr("saved"));
+}
+
 TEST_F(LocalJob, EachProcessGetsGpusOfItsOwn) {
   machine.gpus = {"1", "3", "4", "5", "7"};
   run({"training.serve.tensor=2"});

@@ -47,6 +47,7 @@ def test_the_dry_run_needs_only_a_config_and_leaves_nothing(corpus, tmp_path):
     assert round(training["parameters"] / 1e9, 2) == 1.31
     found = {(finding["line"], finding["code"]) for finding in report["findings"]}
     assert found >= {(42, "absent-input"), (64, "absent-input"), (91, "scaled-export")}
+    assert not any("gather" in finding["message"] for finding in report["findings"])
     for task in report["tasks"]:
         subprocess.run(["bash", "-n"], input=task["script"], text=True, check=True)
 
@@ -61,6 +62,8 @@ def test_the_job_runs_on_a_tiny_model_after_its_launcher_was_killed(tiny_job, tm
     with subprocess.Popen([LOCKSTEP, *tiny_job], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as first:
         assert any("is ready" in line for line in first.stderr)
         assert len(processes_in(tmp_path)) >= 5
+        ready = json.loads(next(output.glob("dflash/replicas/*.json")).read_text())
+        assert os.getpgid(ready["pid"]) != os.getpgid(first.pid), "Ctrl-C would stop the replica"
         first.send_signal(signal.SIGKILL)
     wait_until(lambda: not processes_in(tmp_path), lambda: processes_in(tmp_path), seconds=30)
 

@@ -52,7 +52,9 @@ def test_a_streamed_job_runs_in_order_on_several_nodes_and_keeps_text_as_text(sl
         "trial.min_acceptance": 99,
     }
     job = [ROOT / "recipes/streamed-draft-job.yaml", *as_overrides(settings)]
-    ids = submit(slurm, *job, "--nodes=3", "--partition=other", "--time=30", cwd=tmp_path)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(slurm.environment, "SBATCH_PARTITION", "usual")
+        ids = submit(slurm, *job, "--nodes=3", "--partition=other", "--time=30", cwd=tmp_path)
 
     states = [slurm.final_state(id) for id in ids]
     assert states == ["COMPLETED", "COMPLETED", "FAILED"], logs_in(output)
@@ -68,6 +70,10 @@ def test_a_streamed_job_runs_in_order_on_several_nodes_and_keeps_text_as_text(sl
 
     again = submit(slurm, *job, "--nodes=3", "slurm.options=--hold", cwd=tmp_path)
     assert [id is not None for id in again] == [False, False, True]
+    assert slurm.field(again[2], "Name") == f"{AWKWARD}.trial"
+    assert slurm.field(again[2], "STDOUT").endswith("trial.slurm.log")
+    refusal = slurm.run(LOCKSTEP, "launch", *job, "--slurm", "--nodes=3", cwd=tmp_path, status=1)
+    assert f"`scancel {again[2]}`" in refusal.stderr
 
 
 def test_a_plain_recipe_is_requeued_at_the_signal_and_resumes(slurm, chats, tmp_path):

@@ -80,11 +80,13 @@ def test_a_run_whose_replicas_are_killed_gives_the_online_losses(recipe, start):
     second = start("serve", recipe, "serve.expert=2", "data.train=absent.jsonl", "--name", "b")
     for replica in (first, second):
         assert read_until(replica, "serves layers [2, 4, 6] at 127.0.0.1:").count("\n") == 1
+    second.send_signal(signal.SIGUSR1)
     trainer.send_signal(signal.SIGCONT)
 
     read_until(trainer, f"step 10/{STEPS}")
     os.kill(json.loads((folder / "a.json").read_text())["pid"], signal.SIGKILL)
     log = read_until(trainer, f"step 20/{STEPS}")
+    assert second.poll() is None
     second.kill()
     restarted = start("serve", recipe, "serve.tensor=2", "serve.expert=2", "--name", "a")
     log += trainer.communicate(timeout=120)[0]

@@ -149,6 +149,12 @@ Dump open_own_dump(const Recipe& recipe, const DraftTarget& target, Findings& fi
     throw InputError("{}", mismatch.what());
   }
   compare_data_settings(recipe, manifest.at("settings"), findings);
+  if (manifest.value("precision", Json()) == "bf16" && recipe.precision == Precision::fp32) {
+    findings.warning("dump-differs", recipe.origin("precision"),
+                     fmt::format("is fp32, but the target ran in bf16 for {}; for states in fp32, "
+                                 "make another dump",
+                                 *recipe.draft.dump));
+  }
   if (recipe.draft.dump_final_state) {
     findings.warning("no-effect", recipe.origin("draft.dump_final_state"),
                      "has no effect: this dump says it itself");

@@ -191,10 +191,8 @@ void require_normed_if_unstated(const PtFile& file, const DraftTarget& target, i
   if (mean_square > 0.5 && mean_square < 1.1) return;
   throw InputError(
       "it does not say where its last states were taken, and they do not look normalised: their "
-      "mean "
-      "square before the norm's weight is {:.3g}, not 1. vLLM's dumper writes such files; for "
-      "those, "
-      "set draft.dump_final_state=before_norm",
+      "mean square before the norm's weight is {:.3g}, not 1. vLLM's dumper writes such files; "
+      "for those, set draft.dump_final_state=before_norm",
       mean_square);
 }
 

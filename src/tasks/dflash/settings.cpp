@@ -3,13 +3,16 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <variant>
 
+#include "base/error.h"
 #include "data/tokenizer.h"
 #include "models/draft/stored.h"
 #include "models/families/config_reader.h"
 #include "models/families/rope_settings.h"
+#include "stream/address.h"
 #include "tasks/lm/miniature.h"
 
 namespace lockstep::dflash {
@@ -143,10 +146,48 @@ void check_idle(const Recipe& recipe, Findings& findings) {
   idle_if(recipe.train.recompute == Recompute::selective && !recipe.train.recompute_layers,
           "train.recompute", "a draft recomputes whole layers; use `full`");
   idle_if(true, "train.recompute_modules", "a draft recomputes whole layers");
+  idle_if(recipe.draft.dump && recipe.draft.states != StateSupply::offline, "draft.dump",
+          "only draft.states=offline trains on a dump");
+  for (const char* key : {"serve.tensor", "serve.expert"}) {
+    if (recipe.draft.states != StateSupply::online || !recipe.is_set(key)) continue;
+    findings.note("no-effect", recipe.origin(key),
+                  "has no effect on online states; parallel.shard divides the trainers' target");
+  }
   if (recipe.data.train.size() > 1 && recipe.data.train.front().weight) {
     findings.note("fixed-blend", recipe.origin("data.train"),
                   "a draft's every pass takes the same samples of the blend");
   }
+}
+
+void check_streaming(const Recipe& recipe, Findings& findings) {
+  const auto check_address = [&](const auto& parse, const std::string& text, const char* key) {
+    try {
+      parse(text, "cannot be used");
+    } catch (const InputError& error) {
+      findings.error("bad-address", recipe.origin(key), error.what());
+    }
+  };
+  check_address(stream::parse_address, recipe.serve.listen, "serve.listen");
+  for (const std::string& replica : recipe.stream.replicas) {
+    check_address(stream::parse_replica_address, replica, "stream.replicas");
+  }
+  if (recipe.serve.max_tokens.value_or(recipe.data.seq_length) < recipe.data.seq_length) {
+    findings.error(
+        "contradiction", recipe.origin("serve.max_tokens"),
+        fmt::format("is {}, so replicas would refuse rows of {} tokens; raise it, or remove it",
+                    *recipe.serve.max_tokens, recipe.data.seq_length));
+  }
+}
+
+/// Training is never scaled, so a stored draft's scaling lasts only if the recipe repeats it.
+void warn_of_lost_scaling(const Recipe& recipe, const DraftConfig& stored, Findings& findings) {
+  if (!recipe.draft.export_rope_scaling.children.empty()) return;
+  const RopeConfig plain = unscaled_rope(stored.rope.theta, stored.head_width);
+  const auto is_close = [](float one, float other) { return std::abs(one / other - 1) < 1e-4F; };
+  if (std::ranges::equal(stored.rope.frequencies, plain.frequencies, is_close)) return;
+  findings.warning("scaling-dropped", recipe.origin("draft.from"),
+                   "this draft's config scales RoPE, but training and the export will not; to "
+                   "export the scaling, repeat it as draft.export_rope_scaling");
 }
 
 }  // namespace
@@ -155,6 +196,7 @@ DraftConfig configure_draft(const Recipe& recipe, const DraftTarget& target, Fin
   const DraftSettings& settings = recipe.draft;
   DraftConfig draft = settings.from ? locate_draft(*settings.from, target.description.config).config
                                     : sized_like_target(recipe, target, findings);
+  if (settings.from) warn_of_lost_scaling(recipe, draft, findings);
   if (recipe.is_set("draft.layers")) draft.layers = settings.layers;
   if (recipe.is_set("draft.block_size")) draft.block_size = settings.block_size;
   if (settings.window) draft.window = settings.window;
@@ -181,13 +223,7 @@ void check_settings(const Recipe& recipe, const DraftConfig& draft, Findings& fi
         "no-data", recipe.origin("draft.states"),
         "offline states need draft.dump: a folder of `lockstep prepare states`, or of .pt files");
   }
-  if (recipe.draft.states == StateSupply::stream &&
-      recipe.serve.max_tokens.value_or(recipe.data.seq_length) < recipe.data.seq_length) {
-    findings.error(
-        "contradiction", recipe.origin("serve.max_tokens"),
-        fmt::format("is {}, so replicas would refuse rows of {} tokens; raise it, or remove it",
-                    *recipe.serve.max_tokens, recipe.data.seq_length));
-  }
+  if (recipe.draft.states == StateSupply::stream) check_streaming(recipe, findings);
   if (recipe.data.seq_length > draft.max_positions) {
     findings.warning(
         "past-max-positions", recipe.origin("data.seq_length"),

@@ -32,7 +32,7 @@ parallel:
   shard: -1
 
 checkpoint:
-  every: 4096
+  every: 0  # A save would be on the clock, and a timed run cannot resume.
 
 eval:
   every_samples: 262144

@@ -7,7 +7,7 @@ lockstep_module(plan plain USES recipe)
 
 lockstep_module(mlperf plain USES recipe)
 
-lockstep_module(dialects plain USES plan)
+lockstep_module(dialects plain USES plan mlperf)
 
 lockstep_module(formats torch USES plan)
 include(formats/dependencies.cmake)

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "check/inputs.h"
+#include "dialects/primus/translate.h"
 #include "engine/output.h"
 #include "tasks/registry.h"
 
@@ -38,9 +39,10 @@ CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t>
   const std::unique_ptr<Task> task = plan_apart(local, report);
   if (!task) return report;
 
+  const Purpose purpose = primus::skips_training(recipe) ? Purpose::evaluation : Purpose::training;
   if (!is_misread && look_at_inputs(*task, local, report.findings)) {
-    check_against_data(local, *task, Purpose::training, report.findings);
-  } else if (!local.train.epochs) {
+    check_against_data(local, *task, purpose, report.findings);
+  } else if (purpose == Purpose::training && !local.train.epochs) {
     check_against_steps(local, *task, local.train.steps, report.findings);
   }
   if (!is_misread) look_at_checkpoint(*task, recipe, report.findings);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/dataset.h"
+#include "dialects/primus/translate.h"
 #include "engine/output.h"
 #include "engine/resume.h"
 #include "formats/hub.h"
@@ -120,7 +121,10 @@ bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings) {
     findings.error("model-weights", recipe.origin("model.from"), error.what());
   }
   const Origin origin = recipe.origin("data.train");
-  if (!is_training_data_at_hand(recipe, findings)) return false;
+  const bool is_at_hand = primus::skips_training(recipe)
+                              ? !recipe.data.eval.sources.empty()
+                              : is_training_data_at_hand(recipe, findings);
+  if (!is_at_hand) return false;
   try {
     task.open_data(findings);
     return true;

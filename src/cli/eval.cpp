@@ -1,3 +1,5 @@
+#include "cli/eval.h"
+
 #include <fmt/format.h>
 
 #include <CLI/CLI.hpp>
@@ -50,6 +52,10 @@ int eval(const EvalFlags& flags, const Invocation& invocation) {
 }
 
 }  // namespace
+
+int run_evaluation(const RecipeFlags& flags, const Invocation& invocation) {
+  return eval({flags}, invocation);
+}
 
 void add_eval_command(CLI::App& app, Invocation& invocation) {
   CLI::App* command = app.add_subcommand(

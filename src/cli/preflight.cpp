@@ -12,6 +12,7 @@
 #include "dialects/bare_config.h"
 #include "dialects/primus/loader.h"
 #include "dialects/read.h"
+#include "engine/mlperf_mode.h"
 #include "mlperf/budget.h"
 
 namespace lockstep {
@@ -37,6 +38,7 @@ std::optional<double> bytes_in_unit(std::string unit) {
 SizedRecipe read_for_preflight(const RecipeFlags& flags, Findings& findings) {
   Recipe recipe = read_recipe(flags.recipe, flags.overrides, findings);
   mlperf::check_step_budget(recipe, findings);
+  foresee_timed_run(recipe, findings);
   primus::compare_with_energon(recipe, flags.overrides, flags.ranks, findings);
   const int ranks = flags.ranks.value_or(least_ranks(recipe));
   return {with_batch_for(ranks, std::move(recipe)), ranks};

@@ -14,6 +14,7 @@
 #include "data/flux/ingest_job.h"
 #include "data/flux/synthetic.h"
 #include "engine/console.h"
+#include "launch/job_steps.h"
 
 namespace lockstep::flux_data {
 namespace {
@@ -104,13 +105,6 @@ std::vector<std::string> overrides_for(const Path& root, const std::vector<Split
   return overrides;
 }
 
-std::string for_a_shell(const std::string& word) {
-  if (word.find_first_of(" \t\n!\"#$&'()*;<>?[\\]`{|}~") == std::string::npos) return word;
-  std::string quoted = "'";
-  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 void warn_of_timesteps(const SplitReport& report) {
   const auto& counts = report.contents.by_timestep;
   const int64_t without =
@@ -121,7 +115,7 @@ void warn_of_timesteps(const SplitReport& report) {
 }
 
 void print_splits(const Path& root, const std::vector<SplitReport>& splits, const Flags& flags) {
-  std::vector<std::string> overrides = overrides_for(root, splits);
+  const std::vector<std::string> overrides = overrides_for(root, splits);
   Json result{{"output", root.string()}, {"splits", Json::object()}, {"overrides", overrides}};
   for (const SplitReport& report : splits) {
     const auto& [split, contents, kept] = report;
@@ -136,8 +130,7 @@ void print_splits(const Path& root, const std::vector<SplitReport>& splits, cons
                split == kVal ? fmt::format(", by timestep {}", contents.by_timestep) : "");
   }
   if (flags.json) return print_json(result);
-  std::ranges::transform(overrides, overrides.begin(), for_a_shell);
-  if (!overrides.empty()) fmt::print("Use it with {}\n", fmt::join(overrides, " "));
+  if (!overrides.empty()) fmt::print("Use it with {}\n", jobs::shell_line(overrides));
 }
 
 void prepare_synthetic(const Flags& flags) {

@@ -5,8 +5,10 @@
 #include "base/error.h"
 #include "check/check.h"
 #include "cli/commands.h"
+#include "cli/eval.h"
 #include "cli/ranks.h"
 #include "dialects/bare_config.h"
+#include "dialects/primus/translate.h"
 #include "dialects/read.h"
 #include "engine/run.h"
 #include "tasks/registry.h"
@@ -29,6 +31,7 @@ int train_timed(const Recipe& recipe, const Ranks& ranks, const Invocation& invo
       prepare_without_data(recipe, ranks.count(), Purpose::training, findings);
   TimedRun timed{read_disclosures(recipe, task->plan().mesh.layout(), Severity::error, findings)};
   check_timed_training(recipe, findings);
+  foresee_timed_run(recipe, findings);
   findings.throw_if_errors<Error>();
   check_first(*task, recipe, ranks);
   timed.open_data = [&](Console& console) {
@@ -50,6 +53,7 @@ int train(const RecipeFlags& flags, const Invocation& invocation) {
   Findings findings;
   const Recipe recipe = with_mlperf_target(
       with_batch_for(ranks.count(), read_recipe(flags.recipe, flags.overrides, findings)));
+  if (primus::skips_training(recipe)) return run_evaluation(flags, invocation);
   if (recipe.mlperf.enabled) return train_timed(recipe, ranks, invocation, findings);
   // A launcher does this too, so it refuses before any rank starts and leaves the caches warm.
   const std::unique_ptr<Task> task =

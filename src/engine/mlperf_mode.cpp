@@ -10,8 +10,12 @@
 #include <utility>
 
 #include "base/text.h"
+#include "data/flux/folders.h"
 #include "engine/output.h"
+#include "mlperf/budget.h"
+#include "mlperf/closed_division.h"
 #include "mlperf/mllog.h"
+#include "mlperf/split_size.h"
 #include "weights/checkpoint.h"
 
 namespace lockstep {
@@ -103,6 +107,48 @@ class DisclosureReader {
   Findings& findings_;
 };
 
+constexpr const char* kPartialEvaluation = "partial-evaluation";
+
+void require_whole_split(const Recipe& recipe, const mlperf::SplitSize& split, Findings& findings) {
+  if (recipe.eval.samples.value_or(split.samples) >= split.samples) return;
+  findings.error(kPartialEvaluation, recipe.origin("eval.samples"),
+                 fmt::format("an evaluation would read {} of {}, which MLPerf does not allow; give "
+                             "eval.samples=null, or eval_samples={} in a Primus recipe",
+                             with_commas(*recipe.eval.samples), to_string(split), split.samples));
+}
+
+void foresee_partial_evaluation(const Recipe& recipe, Findings& findings) {
+  const std::vector<DataSource>& sources = recipe.data.eval.sources;
+  // A dialect may have said so in its own keys.
+  const bool is_told = std::ranges::count(findings.all(), kPartialEvaluation, &Finding::code) > 0;
+  if (!recipe.eval.samples || sources.size() != 1 || is_told) return;
+  if (const auto split = mlperf::size_of_split(sources.front().path)) {
+    require_whole_split(recipe, *split, findings);
+  }
+}
+
+void foresee_missing_evaluation(const Recipe& recipe, Findings& findings) {
+  if (!recipe.data.eval.sources.empty() || recipe.data.eval.fraction) return;
+  const auto may_bring_its_own = [](const DataSource& source) {
+    std::error_code unreachable;
+    const Path folder = source.path;
+    return !exists(folder, unreachable) || exists(folder / flux_data::kVal, unreachable);
+  };
+  if (std::ranges::any_of(recipe.data.train, may_bring_its_own)) return;
+  findings.error("no-data", recipe.origin("data.eval"),
+                 "an MLPerf run ends by its evaluations; name the validation split, as in "
+                 "data.eval=data/flux/val");
+}
+
+void note_timed_saves(const Recipe& recipe, Findings& findings) {
+  const int64_t every = recipe.checkpoint.every;
+  if (every == 0 || (!recipe.train.epochs && every >= recipe.train.steps)) return;
+  findings.note("saves-on-the-clock", recipe.origin("checkpoint.every"),
+                fmt::format("a save every {} counts towards the run's time, and a timed run cannot "
+                            "resume; checkpoint.every=0 turns saving off",
+                            counted(every, "step")));
+}
+
 }  // namespace
 
 Recipe with_mlperf_target(Recipe recipe) {
@@ -169,12 +215,17 @@ void check_timed_training(const Recipe& recipe, Findings& findings) {
   }
 }
 
+void foresee_timed_run(const Recipe& recipe, Findings& findings) {
+  if (!recipe.mlperf.enabled || recipe.data.train.empty()) return;
+  foresee_missing_evaluation(recipe, findings);
+  foresee_partial_evaluation(recipe, findings);
+  mlperf::check_step_budget(recipe, findings);
+  mlperf::warn_of_other_settings(recipe, findings);
+  note_timed_saves(recipe, findings);
+}
+
 void check_mlperf_coverage(const Recipe& recipe, int64_t rows, Findings& findings) {
-  if (!recipe.mlperf.enabled || recipe.eval.samples.value_or(rows) >= rows) return;
-  findings.error("partial-evaluation", recipe.origin("eval.samples"),
-                 fmt::format("an evaluation would read {} of {} samples, which MLPerf does not "
-                             "allow; give eval.samples=null, or eval_samples={} in a Primus recipe",
-                             with_commas(*recipe.eval.samples), with_commas(rows), rows));
+  if (recipe.mlperf.enabled) require_whole_split(recipe, {.samples = rows}, findings);
 }
 
 }  // namespace lockstep

@@ -35,6 +35,10 @@ Disclosures read_disclosures(const Recipe& recipe, const Layout& layout, Severit
 void check_mlperf_timesteps(const Recipe& recipe, Findings& findings);
 void check_timed_training(const Recipe& recipe, Findings& findings);
 
+/// What will go wrong in a timed run, as far as the recipe and the names and sizes of the data's
+/// files tell. It opens none of them, so it may come before the clock.
+void foresee_timed_run(const Recipe& recipe, Findings& findings);
+
 /// Refuses to evaluate only a part of the `rows` that there are.
 void check_mlperf_coverage(const Recipe& recipe, int64_t rows, Findings& findings);
 

@@ -10,10 +10,10 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "comm/rank_environment.h"
+#include "dialects/primus/translate.h"
 #include "dialects/read.h"
 #include "launch/campaign_folder.h"
 #include "launch/signal_queue.h"
-#include "mlperf/budget.h"
 #include "mlperf/compliance.h"
 #include "recipe/finding_report.h"
 #include "recipe/yaml_writer.h"
@@ -31,16 +31,19 @@ Recipe read_campaign_recipe(const CampaignRequest& request) {
   if (recipe.seed > std::numeric_limits<int64_t>::max() - mlperf::kRunsInASubmission) {
     findings.error("out-of-range", recipe.origin("seed"), "leaves no room for ten seeds; lower it");
   }
+  if (primus::skips_training(recipe)) {
+    findings.error("contradiction", recipe.origin("data.train"),
+                   "a campaign's runs must train; add skip_train=false");
+  }
   findings.throw_if_errors<InputError>();
 
   // Each run reports the recipe's other findings itself.
-  Findings of_campaign;
-  mlperf::check_step_budget(recipe, of_campaign);
   if (recipe.mlperf.log) {
-    of_campaign.note("no-effect", recipe.origin("mlperf.log"),
-                     "has no effect: a campaign's logs are result_N.txt in its output");
+    fmt::print(
+        stderr, "{}\n",
+        to_string(Finding{Severity::note, "no-effect", recipe.origin("mlperf.log"),
+                          "has no effect: a campaign's logs are result_N.txt in its output"}));
   }
-  for (const Finding& finding : of_campaign.all()) fmt::print(stderr, "{}\n", to_string(finding));
   return recipe;
 }
 

@@ -6,6 +6,7 @@
 #include "engine/output.h"
 #include "engine/profiler.h"
 #include "mlperf/budget.h"
+#include "mlperf/closed_division.h"
 #include "optim/optimizer.h"
 #include "optim/schedule.h"
 #include "plan/batches.h"
@@ -87,6 +88,11 @@ void check_against_steps(const Recipe& recipe, const Task& task, int64_t steps,
   check_profile(recipe, task.plan().mesh.size(Axis::world), steps, findings);
   check_timed_training(recipe, findings);
   mlperf::check_step_budget(recipe, findings);
+  mlperf::warn_of_other_sizes(recipe,
+                              {.parameters = task.plan().model.trained_elements(),
+                               .train_samples = task.rows(Purpose::training),
+                               .eval_samples = task.rows(Purpose::evaluation)},
+                              findings);
   // The machine that checks a recipe need not have the environment of the one that runs it.
   read_disclosures(recipe, task.plan().mesh.layout(), Severity::warning, findings);
 }

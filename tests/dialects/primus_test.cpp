@@ -1,7 +1,9 @@
 #include <gmock/gmock.h>
 
 #include "dialects/primus/loader.h"
+#include "dialects/primus/translate.h"
 #include "dialects/read.h"
+#include "mlperf/closed_division.h"
 #include "support/corpus.h"
 #include "support/reports.h"
 #include "support/scoped_variable.h"
@@ -195,6 +197,12 @@ TEST_F(Primus, SkipTrainNeedsNoTrainSplit) {
   EXPECT_THAT(errors(), IsEmpty());
   EXPECT_THAT(recipe.data.train, IsEmpty());
   EXPECT_EQ(recipe.data.eval.sources.at(0).path, scratch_ / "data/val");
+  EXPECT_TRUE(skips_training(recipe));
+  EXPECT_TRUE(skips_training(read_with("skip_train: true")));
+  EXPECT_FALSE(skips_training(read_with("skip_train: true", {"skip_train=false"})));
+  EXPECT_FALSE(skips_training(read({"data.train=null"})));
+  read({"skip_train=true", "data.train=other"});
+  EXPECT_THAT(errors(), ElementsAre(HasSubstr("add skip_train=false")));
 }
 
 TEST_F(Primus, AnUnsetTimestepSourceIsNotTheDataset) {
@@ -226,6 +234,7 @@ TEST(PrimusCorpus, TheRecipesTranslateToTheBenchmark) {
     Findings findings;
     const Recipe recipe =
         read_recipe(published_recipe(kernels), {"fp8=null", "eval_samples=29696"}, findings);
+    mlperf::warn_of_other_settings(recipe, findings);
     EXPECT_THAT(lines_with(findings, Severity::error), IsEmpty());
     EXPECT_THAT(lines_with(findings, Severity::warning), IsEmpty());
     EXPECT_LT(findings.all().size(), 8);

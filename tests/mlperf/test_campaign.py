@@ -26,7 +26,8 @@ DISCLOSURES = {
 def command(flux_data):
     def arguments(output, settings=None):
         data = {"data.train": flux_data / "train", "data.eval": flux_data / "val"}
-        short = {"train.steps": 6, "train.global_batch": 4, "eval.every": 3, "schedule.warmup_steps": 0}
+        short = {"train.steps": 6, "eval.every": 3, "schedule.warmup_steps": 0}
+        short |= {"train.global_batch": 4, "train.micro_batch": 4}
         overrides = as_overrides(DISCLOSURES | data | short | {"output": output} | (settings or {}))
         return ["mlperf", "campaign", ROOT / "recipes" / "flux-tiny.yaml", *overrides, "--json"]
 
@@ -75,15 +76,26 @@ def test_unconverged_runs_are_kept_and_counted_and_the_rcp_check_follows(finishe
     assert result["minutes"] is None
 
 
-def pretend_made_with(folder, section, key, value):
+def pretend_made_with(folder, key, value):
     """Lets the last run differ from the nine before it."""
     record = json.loads((folder / "campaign.json").read_text())
-    record["settings"][section][key] = value
+    section, _, name = key.rpartition(".")
+    (record["settings"][section] if section else record["settings"])[name] = value
     (folder / "campaign.json").write_text(json.dumps(record))
 
 
+def test_a_campaign_gives_each_run_its_ranks_and_never_mixes_rank_counts(command, finished, nine_runs):
+    assert "ranks was 1, and is 2" in lockstep(*command(nine_runs), "--ranks", 2, status=1).stderr
+    pretend_made_with(nine_runs, "ranks", 2)
+    pretend_made_with(nine_runs, "train.micro_batch", 2)
+    done = lockstep(*command(nine_runs, {"train.micro_batch": 2}), "--ranks", 2, status=1)
+    assert json.loads((nine_runs / "run_9" / "summary.json").read_text())["ranks"]["observed"] == 2
+    on_one_rank, on_two = (json.loads(result.stdout)["runs"][9] for result in (finished[1], done))
+    assert on_two["last_loss"] == pytest.approx(on_one_rank["last_loss"], abs=1e-4)
+
+
 def test_a_campaign_resumes_where_a_signal_stopped_it(command, finished, nine_runs):
-    pretend_made_with(nine_runs, "train", "steps", 10**6)
+    pretend_made_with(nine_runs, "train.steps", 10**6)
     endless = [LOCKSTEP, *command(nine_runs, {"train.steps": 10**6})]
     with subprocess.Popen(endless, stderr=subprocess.PIPE, text=True) as campaign:
         next(line for line in campaign.stderr if line.startswith("training "))
@@ -92,7 +104,7 @@ def test_a_campaign_resumes_where_a_signal_stopped_it(command, finished, nine_ru
     assert campaign.returncode == 1
     cut_short = (nine_runs / "result_9.txt").read_text()
 
-    pretend_made_with(nine_runs, "train", "steps", 6)
+    pretend_made_with(nine_runs, "train.steps", 6)
     runs = json.loads(lockstep(*command(nine_runs), status=1).stdout)["runs"]
     for run in range(9):
         assert (nine_runs / f"result_{run}.txt").read_text() == (
@@ -109,7 +121,7 @@ def test_runs_of_other_settings_are_never_mixed_in(command, nine_runs):
 
 
 def test_a_run_that_diverges_counts_as_unconverged(command, nine_runs):
-    pretend_made_with(nine_runs, "optimizer", "lr", 1e30)
+    pretend_made_with(nine_runs, "optimizer.lr", 1e30)
     done = lockstep(*command(nine_runs, {"optimizer.lr": 1e30}), status=1)
     assert "stopped before the update" in done.stderr
     assert [run["converged"] for run in json.loads(done.stdout)["runs"]] == [False] * 10

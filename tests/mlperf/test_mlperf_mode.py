@@ -98,6 +98,11 @@ def test_check_reports_what_train_would_refuse(timed, log):
     assert errors == {"partial-evaluation", "mlperf-timesteps", "false-disclosure"}
 
 
+def test_a_partial_evaluation_is_refused_before_any_log_is_written(timed, log):
+    assert "eval_samples=40" in lockstep("train", *timed, "eval.samples=8", status=1).stderr
+    assert not log.exists()
+
+
 def test_not_even_the_launcher_touches_the_data_before_the_clock_runs(timed, log, tmp_path):
     errors = lockstep("train", *timed, f"data.train={tmp_path}/absent", "--ranks", 2, status=2).stderr
     assert "there is no folder" in errors

@@ -64,7 +64,10 @@ def test_the_recipes_train_small_and_log_the_launchers_seed(recipe, flux_data, t
 
 def test_skip_train_evaluates_with_no_train_split(recipe, flux_data, tmp_path):
     shutil.copytree(flux_data / "val", tmp_path / "val")
-    overrides = [*SMALL_MODEL, *REPAIRS, f"data_path={tmp_path}", f"workspace={tmp_path}", "skip_train=true"]
-    result = lockstep("eval", recipe("te"), *overrides, "micro_batch_size=4", "--json")
-    assert json.loads(result.stdout)["eval_samples"] == 16
-    assert "skip_train" in lockstep("train", recipe("te"), *overrides, status=1).stderr
+    paths = [f"data_path={tmp_path}", f"workspace={tmp_path}"]
+    skipping = [recipe("te"), *SMALL_MODEL, *REPAIRS, *paths, "skip_train=true", "micro_batch_size=4"]
+    done = lockstep("train", *skipping, "--ranks", 2)
+    assert "over 16 samples" in done.stdout
+    assert "writes no MLPerf log" in done.stderr
+    assert "the run needs [8, 31]" in lockstep("check", *skipping, "context_dim=31", status=1).stdout
+    assert "skip_train=false" in lockstep("mlperf", "campaign", *skipping, status=2).stderr

@@ -2,9 +2,11 @@
 #include <gmock/gmock.h>
 
 #include <cmath>
+#include <mutex>
 #include <set>
 
 #include "models/flux/units.h"
+#include "support/flux_runs.h"
 #include "support/tiny_flux.h"
 #include "tasks/flux/batch.h"
 
@@ -105,6 +107,41 @@ TEST(FluxDraws, NoiseIsIndependentOfTheLatentsSpread) {
   const at::Tensor products =
       draws.noise({0, 4}, 10'000, at::kCPU) * draws.latent_noise({0, 4}, 10'000, at::kCPU);
   EXPECT_NEAR(products.mean().item<double>(), 0, 0.025);
+}
+
+class FluxRunDraws : public lockstep::testing::FluxRuns {
+ protected:
+  /// The first noise and the time of each sample in each micro-batch that a whole run trains on.
+  std::multiset<std::pair<float, float>> draws_under(const Settings& layout, int ranks) {
+    remove_all(scratch / "run");
+    prepare(layout, ranks);
+    std::multiset<std::pair<float, float>> drawn;
+    std::mutex mutex;
+    task->before_batch = [&](BatchRequest& request) {
+      if (request.purpose != Purpose::training) return;
+      const Draws draws(recipe.seed, request.purpose, request.step);
+      const std::lock_guard lock(mutex);
+      for (int64_t sample = request.rows.begin; sample < request.rows.end; ++sample) {
+        drawn.emplace(draws.noise({sample, sample + 1}, 1, at::kCPU).item<float>(),
+                      draws.time(sample, recipe.flux.timesteps));
+      }
+    };
+    train();
+    return drawn;
+  }
+};
+
+TEST_F(FluxRunDraws, TwoReplicasOfTwoShardsShareNoNoiseAndNoTimeAndDrawAsOneRankDoes) {
+  const auto sharded = draws_under({"parallel.shard=2", "train={steps: 2, micro_batch: 3}"}, 4);
+  std::set<float> noises;
+  std::set<float> times;
+  for (const auto& [noise, time] : sharded) {
+    noises.insert(noise);
+    times.insert(time);
+  }
+  EXPECT_EQ(noises.size(), 24);
+  EXPECT_EQ(times.size(), 24);
+  EXPECT_EQ(sharded, draws_under({"train.steps=2"}, 1));
 }
 
 std::unique_ptr<Task> benchmark_task(const std::vector<std::string>& overrides = {}) {

@@ -246,3 +246,7 @@ def test_the_benchmark_recipe_passes_check():
     recipe = ROOT / "recipes" / "flux-mlperf.yaml"
     report = json.loads(lockstep("check", recipe, "--ranks", 16, "--memory", "80GB", "--json").stdout)
     assert (report["parameters"], report["tokens_per_step"]) == (11_891_178_560, 512 * 512)
+    # So it has the closed division's settings, and steps enough for the slowest reference run.
+    assert {item["code"] for item in report["findings"] if item["severity"] != "note"} <= {
+        "missing-disclosure"
+    }

@@ -6,6 +6,7 @@
 #include "data/flux/folders.h"
 #include "mlperf/mllog.h"
 #include "support/flux_runs.h"
+#include "support/scoped_variable.h"
 
 namespace lockstep::timed_run_test {
 namespace {
@@ -166,10 +167,38 @@ TEST_F(TimedRuns, CacheClearIsTrueOnlyIfTheCacheWasDroppedAndAnEarlierLogIsKept)
   EXPECT_EQ(read_file(scratch / "result.txt.1"), earlier);
 }
 
-TEST_F(TimedRuns, APartialEvaluationIsRefusedNamingEvalSamples) {
+TEST_F(TimedRuns, APartialOrMissingEvaluationIsRefusedBeforeTheClock) {
+  const auto foreseen = [&](const Settings& settings) {
+    plan_timed(settings);
+    foresee_timed_run(recipe, findings);
+    return findings.has_errors() ? findings.describe_errors() : "";
+  };
+  const std::string root = scratch / "data";
+  EXPECT_THAT(foreseen({"eval.samples=16"}), HasSubstr("eval_samples=24"));
+  EXPECT_THAT(foreseen({"eval.samples=16", "data.eval=" + root}), HasSubstr("16 of 24 samples"));
+  EXPECT_THAT(foreseen({"eval.samples=16", "data.eval=elsewhere"}), HasSubstr("16 of 29,696"));
+  EXPECT_THAT(foreseen({"data.eval=null"}), HasSubstr("name the validation split"));
+  EXPECT_EQ(foreseen({"data.eval=null", "data.train=" + root}), "");
+  EXPECT_EQ(foreseen({"eval.samples=24"}), "");
+}
+
+TEST_F(TimedRuns, APartialEvaluationOfShardsWithoutIndexesIsRefusedOnceTheyAreOpen) {
+  const testing::ScopedVariable cache("LOCKSTEP_CACHE", scratch / "cache");
+  remove(index_of_shard(flux_data::shard_path(scratch / "data/val", 0)));
   plan_timed({"eval.samples=16"});
+  foresee_timed_run(recipe, findings);
+  ASSERT_FALSE(findings.has_errors());
   EXPECT_THAT(error_of([&] { run(); }), HasSubstr("eval_samples=24"));
   EXPECT_THAT(events(), ElementsAre("run_start 0", "run_stop 0aborted"));
+}
+
+TEST_F(TimedRuns, SavesOnTheClockAndSplitsOfOtherSizesArePointedOut) {
+  plan_timed({"checkpoint.every=2"});
+  foresee_timed_run(recipe, findings);
+  EXPECT_THAT(codes(), ::testing::Contains("saves-on-the-clock"));
+  prepare_data(recipe, *task, Purpose::training, findings);
+  EXPECT_THAT(findings.all().back().message,
+              HasSubstr("20 training samples in place of 1,099,776; 24 validation samples"));
 }
 
 TEST_F(TimedRuns, AnyTimestepSourceButDatasetIsRefusedBeforeDataIsOpened) {

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "dialects/primus/sections.h"
-#include "mlperf/mllog.h"
+#include "mlperf/split_size.h"
 
 namespace lockstep::primus {
 namespace {
@@ -18,18 +18,24 @@ std::optional<Path> read_data_root(Translation& translation) {
   return translation.read("data_path", ValueType<Path>{.read = read}, "data.train");
 }
 
-/// The task looks beside the splits. Primus also looks beside their parent.
-void translate_empty_encodings(Translation& translation, const std::optional<Path>& root) {
-  translation.copy({{"empty_encodings_path", "flux.empty_encodings"}});
-  if (!root || translation.find("empty_encodings_path") != nullptr ||
-      translation.is_superseded("data.train")) {
+bool is_mlperf_run(Translation& translation) {
+  return translation.effective("mlperf.enabled", flag()).value_or(false);
+}
+
+/// skips_training() knows such a recipe by the origin of its empty `data.train`.
+void skip_training(Translation& translation) {
+  Findings& findings = translation.findings_for();
+  const Origin origin = translation.origin("skip_train");
+  if (translation.is_superseded("data.train")) {
+    findings.error("contradiction", origin,
+                   "reads no training split, but data.train is overridden; leave that out, or add "
+                   "skip_train=false");
     return;
   }
-  const Path beside = (*root / ".." / "empty_encodings").lexically_normal();
-  std::error_code absent;
-  if (!exists(*root / "empty_encodings", absent) && exists(beside, absent)) {
-    translation.set("flux.empty_encodings", beside.string(), "data_path");
-  }
+  translation.set("data.train", Json::array(), "skip_train");
+  findings.note("skip-train", origin,
+                fmt::format("the run only evaluates, as `lockstep eval` does{}",
+                            is_mlperf_run(translation) ? ", and writes no MLPerf log" : ""));
 }
 
 /// How much an evaluation is asked to read.
@@ -61,10 +67,6 @@ Budget read_budget(Translation& translation) {
           fmt::format("an evaluation of {} × {}", batches.value_or(0), batch)};
 }
 
-bool is_mlperf_run(Translation& translation) {
-  return translation.effective("mlperf.enabled", flag()).value_or(false);
-}
-
 void refuse_empty_budget(Translation& translation) {
   translation.findings_for().error(
       "empty-evaluation", translation.origin("eval_iters"),
@@ -75,7 +77,7 @@ void refuse_empty_budget(Translation& translation) {
 void translate_budget(Translation& translation, const Budget& budget) {
   if (!budget.samples) return;
   const std::optional<std::string> folder = translation.effective("data.eval", text());
-  const std::optional<SplitSize> split = folder ? size_of_split(*folder) : std::nullopt;
+  const auto split = folder ? mlperf::size_of_split(*folder) : std::nullopt;
   Findings& findings = translation.findings_for(kEvalSamples);
   const Origin origin = translation.origin(budget.key);
   const bool is_counted = split && !split->is_assumed;
@@ -89,44 +91,23 @@ void translate_budget(Translation& translation, const Budget& budget) {
   if (!split || *budget.samples >= split->samples) return;
   const bool is_mlperf = is_mlperf_run(translation);
   if (!is_mlperf && budget.key == "eval_samples") return;  // That is a part, chosen on purpose.
-  findings.add(
-      {is_mlperf ? Severity::error : Severity::warning, "partial-evaluation", origin,
-       fmt::format(
-           "{} reads {} of {} samples{}{}; to read them all, add eval_samples={}",
-           budget.arithmetic, with_commas(*budget.samples), with_commas(split->samples),
-           split->is_assumed ? " (the benchmark's, as the data is not on this machine)" : "",
-           is_mlperf ? ", which MLPerf does not allow" : "", split->samples)});
+  findings.add({is_mlperf ? Severity::error : Severity::warning, "partial-evaluation", origin,
+                fmt::format("{} reads {} of {}{}; to read them all, add eval_samples={}",
+                            budget.arithmetic, with_commas(*budget.samples), to_string(*split),
+                            is_mlperf ? ", which MLPerf does not allow" : "", split->samples)});
 }
 
 }  // namespace
-
-std::optional<SplitSize> size_of_split(const Path& folder) {
-  std::error_code failure;
-  if (!exists(folder, failure)) return SplitSize{mlperf::kEvalSamples, true};
-  // An index holds an offset for each sample, and one for the end.
-  int64_t samples = 0;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, failure)) {
-    if (entry.path().extension() != ".tar") continue;
-    const uintmax_t bytes = std::filesystem::file_size(entry.path().string() + ".idx", failure);
-    if (failure || bytes < sizeof(uint64_t)) return std::nullopt;
-    samples += static_cast<int64_t>(bytes / sizeof(uint64_t)) - 1;
-  }
-  return samples > 0 ? std::optional(SplitSize{samples}) : std::nullopt;
-}
 
 void translate_data(Translation& translation) {
   const std::optional<Path> root = read_data_root(translation);
   if (root) translation.set("data.eval", (*root / "val").string(), "data_path");
   if (is_on(translation, "skip_train")) {
-    translation.set("data.train", Json::array(), "skip_train");
-    translation.findings_for("data.train")
-        .note("skip-train", translation.origin("skip_train"),
-              "no training split is read; `lockstep eval` evaluates this recipe, and `lockstep "
-              "train` refuses it");
+    skip_training(translation);
   } else if (root) {
     translation.set("data.train", (*root / "train").string(), "data_path");
   }
-  translate_empty_encodings(translation, root);
+  translation.copy({{"empty_encodings_path", "flux.empty_encodings"}});
   if (is_on(translation, "mock_data")) {
     translation.findings_for("data.train")
         .error(

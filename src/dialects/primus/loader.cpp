@@ -5,8 +5,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "dialects/primus/sections.h"
+#include "dialects/primus/experiment.h"
 #include "dialects/primus/translate.h"
+#include "mlperf/split_size.h"
 #include "plan/degrees.h"
 #include "recipe/yaml.h"
 
@@ -59,7 +60,7 @@ void compare_with_energon(const Recipe& recipe, const std::vector<std::string>& 
                           std::optional<int> ranks, Findings& findings) {
   if (recipe.task != TaskKind::flux || recipe.data.eval.sources.size() != 1) return;
   const std::optional<Node> workers = read_workers(recipe.file, overrides);
-  const std::optional<SplitSize> split = size_of_split(recipe.data.eval.sources.front().path);
+  const auto split = mlperf::size_of_split(recipe.data.eval.sources.front().path);
   if (!workers || !split) return;
   const ParallelSettings& parallel = recipe.parallel;
   const int64_t data_ranks = ranks ? *ranks / parallel.tensor / parallel.pipeline / parallel.context

@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <string>
 
 #include "dialects/primus/experiment.h"
 #include "dialects/translation.h"
@@ -28,15 +27,5 @@ void report_other_keys(Translation& translation, const Experiment& experiment, c
 
 /// Whether the flag is written, and true.
 bool is_on(Translation& translation, const std::string& key);
-
-/// The samples in a validation split, from its shards' indexes. Where the folder is not on this
-/// machine, they are taken to be the benchmark's.
-struct SplitSize {
-  int64_t samples = 0;
-  bool is_assumed = false;
-};
-
-/// Nothing if the folder exists, but cannot be counted without reading its shards.
-std::optional<SplitSize> size_of_split(const Path& folder);
 
 }  // namespace lockstep::primus

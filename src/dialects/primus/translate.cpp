@@ -34,4 +34,8 @@ Recipe translate(Node document, const Path& file, const std::vector<Override>& o
   return bind_recipe(translation.finish(), file.string(), findings);
 }
 
+bool skips_training(const Recipe& recipe) {
+  return recipe.data.train.empty() && recipe.origin("data.train").key == "skip_train";
+}
+
 }  // namespace lockstep::primus

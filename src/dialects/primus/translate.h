@@ -17,4 +17,7 @@ bool recognises(const Node& document);
 Recipe translate(Node document, const Path& file, const std::vector<Override>& overrides,
                  Findings& findings);
 
+/// Whether the recipe came from an experiment with `skip_train`, which only evaluates.
+bool skips_training(const Recipe& recipe);
+
 }  // namespace lockstep::primus

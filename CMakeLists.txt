@@ -29,6 +29,7 @@ find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
 include(cmake/modules.cmake)
 add_subdirectory(src)
+add_subdirectory(bench EXCLUDE_FROM_ALL)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

@@ -7,7 +7,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, conversion, draft, flux, preflight, transport
+from bench import contestants, conversion, draft, flux, preflight, transport, variations
+from bench.arithmetic import fma_peak, share_of_peak
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
@@ -16,6 +17,8 @@ from bench.workloads import THREADS, WORKLOADS, Files, Workload
 
 FORMAT_VERSION = 1
 SUITES: dict[str, Suite] = {
+    "long": variations.long_rows,
+    "bf16": variations.emulated_bf16,
     "check": preflight.check,
     "memory": memory_forecast,
     "rehearse": preflight.rehearse,
@@ -40,9 +43,8 @@ def parse_options() -> argparse.Namespace:
         "--peers",
         nargs="*",
         choices=PEERS,
-        default=["stock", "tuned"],
         help="stock: transformers with SDPA and AdamW; tuned: with fused AdamW and malloc settings; "
-        "compiled: tuned, with torch.compile (default: stock and tuned)",
+        "compiled: tuned, with torch.compile (default: those that the workload has targets for)",
     )
     parser.add_argument("--rounds", type=int, default=3, help="runs of each contestant (default: 3)")
     parser.add_argument(
@@ -61,20 +63,28 @@ def parse_options() -> argparse.Namespace:
 
 def measure(workload: Workload, peers: list[str], rounds: int) -> Report:
     runs: dict[str, list[Run]] = {name: [] for name in [LOCKSTEP, *peers]}
+    peaks = []
     with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as folder:
         files = Files(Path(folder))
         contestants.prepare(workload, files)
         # Taking turns spreads any change in the machine's load over all of them.
         for number in range(1, rounds + 1):
+            if workload.least_share_of_peak:
+                peaks.append(fma_peak())
             for name, done in runs.items():
                 print(f"  round {number} of {rounds}: {name}", file=sys.stderr)
                 done.append(contestants.run(name, workload, files))
-    return make_report(workload, runs)
+    report = make_report(workload, runs)
+    if least := workload.least_share_of_peak:
+        report.verdicts.append(share_of_peak(workload, report.figures[LOCKSTEP].seconds, peaks, least))
+    return report
 
 
 def run_and_print(name: str, options: argparse.Namespace) -> Report | Outcome:
     if name in WORKLOADS:
-        report = measure(WORKLOADS[name], options.peers, options.rounds)
+        workload = WORKLOADS[name]
+        peers = list(workload.least_speedup) if options.peers is None else options.peers
+        report = measure(workload, peers, options.rounds)
         print(render(name, report), end="\n\n", flush=True)
         return report
     outcome = SUITES[name]() if name in SUITES else conversion.measure(options.convert_gb, options.rounds)

@@ -6,11 +6,11 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bench import workloads
-from bench.workloads import Files, Workload
+from bench.workloads import Files, Optimizer, Workload
 
 ROOT = Path(__file__).resolve().parent.parent
 LOCKSTEP = "lockstep"
@@ -75,7 +75,7 @@ def step_count(workload: Workload) -> int:
 
 
 def prepare(workload: Workload, files: Files) -> None:
-    shape = [str(step_count(workload) * workloads.BATCH), str(workload.seq_length)]
+    shape = [str(step_count(workload) * workload.batch), str(workload.seq_length)]
     run_child(
         [sys.executable, "-m", "bench.prepare", str(files.folder), *shape], {}, json.dumps(workload.config)
     )
@@ -85,7 +85,7 @@ def lockstep_recipe(workload: Workload, files: Files, output: Path) -> dict[str,
     return {
         "output": str(output),
         "device": "cpu",
-        "precision": "fp32",
+        "precision": workload.precision,
         "model": {"from": str(files.model)},
         "data": {
             "train": str(files.rows),
@@ -95,12 +95,12 @@ def lockstep_recipe(workload: Workload, files: Files, output: Path) -> dict[str,
         },
         "train": {
             "steps": step_count(workload),
-            "global_batch": workloads.BATCH,
-            "micro_batch": workloads.BATCH,
+            "global_batch": workload.batch,
+            "micro_batch": workload.batch,
             "clip_norm": workloads.CLIP_NORM,
         },
         "optimizer": {
-            "type": "adamw",
+            "type": workload.optimizer,
             "lr": workloads.LEARNING_RATE,
             "betas": workloads.BETAS,
             "eps": workloads.EPS,
@@ -110,20 +110,43 @@ def lockstep_recipe(workload: Workload, files: Files, output: Path) -> dict[str,
     }
 
 
-def run(contestant: str, workload: Workload, files: Files) -> Run:
+def read_run(name: str, workload: Workload, output: Path, rss: int) -> Run:
+    lines = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
+    steps = [line for line in lines if "loss" in line]
+    if len(steps) != step_count(workload):
+        raise BenchError(f"{name} ran {len(steps)} steps, not {step_count(workload)}")
+    return Run([step["loss"] for step in steps], [step["seconds"] for step in steps[WARM_UP_STEPS:]], rss)
+
+
+def update_seconds(output: Path) -> list[float]:
+    events = json.loads((output / "profile" / "rank_0" / "trace.json").read_text())["traceEvents"]
+    return [event["dur"] / 1e6 for event in events if event["name"] == "update"]
+
+
+def run_lockstep(workload: Workload, files: Files, output: Path, environment: dict[str, str]) -> Run:
+    recipe = lockstep_recipe(workload, files, output)
+    if workload.optimizer is Optimizer.MUON:
+        steps = {"first_step": WARM_UP_STEPS + 1, "last_step": step_count(workload)}
+        recipe["profile"] = {"enabled": True, "operators": False, **steps}
+    path = output.with_suffix(".yaml")
+    path.write_text(json.dumps(recipe, indent=2))
+    rss = run_child([str(ROOT / "build" / "lockstep"), "train", str(path)], environment)
+    whole = read_run(LOCKSTEP, workload, output, rss)
+    return replace(whole, seconds=update_seconds(output)) if "profile" in recipe else whole
+
+
+def run_peer(name: str, workload: Workload, files: Files, output: Path) -> Run:
+    peer = PEERS[name]
+    command = [sys.executable, "-m", "bench.peer", str(files.folder), str(output), *peer.flags]
+    rss = run_child([*command, "--optimizer", workload.optimizer], peer.environment)
+    return read_run(name, workload, output, rss)
+
+
+def run(contestant: str, workload: Workload, files: Files, environment: dict[str, str] | None = None) -> Run:
+    """`environment` is for Lockstep; a peer has its own."""
     # A new output each time, since Lockstep would resume an old one.
     with tempfile.TemporaryDirectory(dir=files.folder) as scratch:
         output = Path(scratch) / "output"
         if contestant == LOCKSTEP:
-            recipe = Path(scratch) / "recipe.yaml"
-            recipe.write_text(json.dumps(lockstep_recipe(workload, files, output), indent=2))
-            rss = run_child([str(ROOT / "build" / "lockstep"), "train", str(recipe)], {})
-        else:
-            peer = PEERS[contestant]
-            command = [sys.executable, "-m", "bench.peer", str(files.folder), str(output), *peer.flags]
-            rss = run_child(command, peer.environment)
-        lines = [json.loads(line) for line in (output / "metrics.jsonl").read_text().splitlines()]
-    steps = [line for line in lines if "loss" in line]
-    if len(steps) != step_count(workload):
-        raise BenchError(f"{contestant} ran {len(steps)} steps, not {step_count(workload)}")
-    return Run([step["loss"] for step in steps], [step["seconds"] for step in steps[WARM_UP_STEPS:]], rss)
+            return run_lockstep(workload, files, output, environment or {})
+        return run_peer(contestant, workload, files, output)

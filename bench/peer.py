@@ -3,12 +3,20 @@
 import argparse
 import json
 import time
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import transformers
 
-from bench.workloads import BATCH, BETAS, CLIP_NORM, EPS, LEARNING_RATE, WEIGHT_DECAY, Files
+from bench.muon_peer import PiecewiseMuon
+from bench.workloads import BATCH, BETAS, CLIP_NORM, EPS, LEARNING_RATE, WEIGHT_DECAY, Files, Optimizer
+
+
+class Step(NamedTuple):
+    loss: float
+    seconds: float
 
 
 def make_optimizer(model: torch.nn.Module, *, fused: bool) -> torch.optim.AdamW:
@@ -19,13 +27,39 @@ def make_optimizer(model: torch.nn.Module, *, fused: bool) -> torch.optim.AdamW:
     return torch.optim.AdamW(groups, lr=LEARNING_RATE, betas=BETAS, eps=EPS, fused=fused or None)
 
 
-def train_step(model: torch.nn.Module, optimizer: torch.optim.AdamW, ids: torch.Tensor) -> float:
+def accumulate_gradients(model: torch.nn.Module, ids: torch.Tensor) -> float:
     loss = model(input_ids=ids, labels=ids, use_cache=False).loss
     loss.backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP_NORM)
+    return float(loss.item())
+
+
+def train_step(model: torch.nn.Module, optimizer: torch.optim.AdamW, ids: torch.Tensor) -> float:
+    loss = accumulate_gradients(model, ids)
     optimizer.step()
     optimizer.zero_grad()
-    return float(loss.item())
+    return loss
+
+
+def time_steps(model: torch.nn.Module, batches: Iterable[torch.Tensor], *, fused: bool) -> Iterator[Step]:
+    optimizer = make_optimizer(model, fused=fused)
+    for ids in batches:
+        start = time.perf_counter()
+        loss = train_step(model, optimizer, ids)
+        yield Step(loss, time.perf_counter() - start)
+
+
+def time_muon_updates(
+    model: torch.nn.Module, batches: Iterable[torch.Tensor], *, fused: bool
+) -> Iterator[Step]:
+    muon = PiecewiseMuon(model, fused=fused)
+    for ids in batches:
+        loss = accumulate_gradients(model, ids)
+        muon.share_gradients()
+        start = time.perf_counter()
+        muon.step()
+        yield Step(loss, time.perf_counter() - start)
+        model.zero_grad()
 
 
 def main() -> None:
@@ -34,6 +68,7 @@ def main() -> None:
     parser.add_argument("output", type=Path)
     parser.add_argument("--fused", action="store_true", help="use PyTorch's fused AdamW")
     parser.add_argument("--compile", action="store_true", help="use torch.compile")
+    parser.add_argument("--optimizer", type=Optimizer, choices=Optimizer, default=Optimizer.ADAMW)
     options = parser.parse_args()
 
     files = Files(options.folder)
@@ -41,18 +76,15 @@ def main() -> None:
         files.model, dtype=torch.float32, attn_implementation="sdpa"
     )
     model.train()
-    optimizer = make_optimizer(model, fused=options.fused)
     if options.compile:
         model.compile()
     rows = torch.tensor([json.loads(line)["input_ids"] for line in files.rows.read_text().splitlines()])
 
+    train = time_muon_updates if options.optimizer is Optimizer.MUON else time_steps
     options.output.mkdir()
     with (options.output / "metrics.jsonl").open("w") as metrics:
-        for step, ids in enumerate(torch.split(rows, BATCH), start=1):
-            start = time.perf_counter()
-            loss = train_step(model, optimizer, ids)
-            seconds = time.perf_counter() - start
-            print(json.dumps({"step": step, "loss": loss, "seconds": seconds}), file=metrics)
+        for number, step in enumerate(train(model, torch.split(rows, BATCH), fused=options.fused), start=1):
+            print(json.dumps({"step": number, **step._asdict()}), file=metrics)
 
 
 if __name__ == "__main__":

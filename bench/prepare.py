@@ -14,12 +14,21 @@ import transformers
 from bench.workloads import Files
 
 
+def fill_routing_tables(model: torch.nn.Module) -> None:
+    """transformers leaves a hashed router's table at zero, which would send every token to one expert."""
+    for name, table in model.state_dict().items():
+        if name.endswith("tid2eid"):
+            tokens, chosen = table.shape
+            table.copy_(torch.rand(tokens, model.config.n_routed_experts).argsort(dim=1)[:, :chosen])
+
+
 def main() -> None:
     files = Files(Path(sys.argv[1]))
     shape = (int(sys.argv[2]), int(sys.argv[3]))
     config = transformers.AutoConfig.for_model(**json.load(sys.stdin))
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    fill_routing_tables(model)
     model.save_pretrained(files.model)
     rows = torch.randint(config.vocab_size, shape).tolist()
     files.rows.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))

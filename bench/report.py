@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from bench.contestants import LOCKSTEP, Run
-from bench.workloads import BATCH, Workload
+from bench.workloads import Workload
 
 FIRST_LOSS_TOLERANCE = 1e-4
 # Rounding grows from step to step, but far less than a skipped or different update would show.
@@ -13,8 +13,9 @@ LATER_LOSS_TOLERANCE = 1e-2
 
 @dataclass(frozen=True)
 class Figures:
-    tokens_per_second: float  # From the median of all rounds' warm steps.
-    by_round: list[float]
+    seconds: float  # The median of all rounds' warm steps.
+    tokens_per_second: float
+    by_round: list[float]  # Seconds.
     peak_rss_bytes: int  # The largest of the rounds.
 
 
@@ -34,10 +35,11 @@ class Report:
 
 
 def summarise(workload: Workload, runs: list[Run]) -> Figures:
-    tokens = BATCH * workload.seq_length
+    seconds = statistics.median(step for run in runs for step in run.seconds)
     return Figures(
-        tokens_per_second=tokens / statistics.median(step for run in runs for step in run.seconds),
-        by_round=[tokens / statistics.median(run.seconds) for run in runs],
+        seconds=seconds,
+        tokens_per_second=workload.tokens / seconds,
+        by_round=[statistics.median(run.seconds) for run in runs],
         peak_rss_bytes=max(run.peak_rss_bytes for run in runs),
     )
 
@@ -49,6 +51,10 @@ def ratios(ours: Figures, theirs: Figures) -> tuple[float, float]:
 
 def at_most(claim: str, value: float, most: float) -> Verdict:
     return Verdict(claim, value, f"at most {most:g}", value <= most)
+
+
+def at_least(claim: str, value: float, least: float) -> Verdict:
+    return Verdict(claim, value, f"at least {least:g}", value >= least)
 
 
 def same_work(peer: str, ours: Run, theirs: Run) -> list[Verdict]:
@@ -66,20 +72,21 @@ def make_report(workload: Workload, runs: dict[str, list[Run]]) -> Report:
         verdicts += same_work(peer, runs[LOCKSTEP][0], runs[peer][0])
         speed, rss = ratios(figures[LOCKSTEP], figures[peer])
         if (least := workload.least_speedup.get(peer)) is not None:
-            verdicts.append(Verdict(f"speed over {peer}'s", speed, f"at least {least:g}", speed >= least))
+            verdicts.append(at_least(f"speed over {peer}'s", speed, least))
         if (most := workload.most_rss.get(peer)) is not None:
             verdicts.append(at_most(f"peak RSS over {peer}'s", rss, most))
     return Report(figures, verdicts, runs)
 
 
 def render(name: str, report: Report) -> str:
-    row = "{:<10}{:>10}{:>16}{:>11}{:>18}{:>16}"
-    lines = [row.format(name, "tokens/s", "rounds", "peak RSS", "Lockstep's speed", "Lockstep's RSS")]
+    row = "{:<10}{:>10}{:>10}{:>16}{:>11}{:>18}{:>16}"
+    lines = [row.format(name, "tokens/s", "ms", "rounds", "peak RSS", "Lockstep's speed", "Lockstep's RSS")]
     for contestant, figures in report.figures.items():
         speed, rss = ratios(report.figures[LOCKSTEP], figures)
         cells = (
             f"{figures.tokens_per_second:.1f}",
-            f"{min(figures.by_round):.0f} to {max(figures.by_round):.0f}",
+            f"{1000 * figures.seconds:.0f}",
+            f"{1000 * min(figures.by_round):.0f} to {1000 * max(figures.by_round):.0f}",
             f"{figures.peak_rss_bytes / 1e9:.2f} GB",
             f"{speed:.2f}x",
             f"{rss:.2f}x",

@@ -1,6 +1,7 @@
 """A benchmark that is no race of training steps."""
 
 import json
+import os
 import subprocess
 import tempfile
 import time
@@ -41,6 +42,20 @@ def time_lockstep(*arguments: str | int | Path) -> Timed:
         if text := output.read():
             return Timed(json.loads(text), seconds, rss)
     raise BenchError(f"{' '.join(command)} ended with status {child.returncode}")
+
+
+def output_of(command: list[str], variables: dict[str, str]) -> str:
+    ended = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
+    if ended.returncode != 0:
+        log = (ended.stdout + ended.stderr)[-4000:]
+        raise BenchError(f"{' '.join(command)} ended with status {ended.returncode}:\n{log}")
+    return ended.stdout
+
+
+def built(target: str) -> str:
+    """The path of one of the benchmark's own programs, which the usual build leaves out."""
+    output_of(["cmake", "--build", str(ROOT / "build"), "--target", target], {})
+    return str(ROOT / "build" / target)
 
 
 def as_markdown(table: list[list[str]]) -> str:

@@ -1,14 +1,11 @@
 """Times hidden states from a replica's process to a trainer's, beside memcpy."""
 
 import json
-import os
 import statistics
-import subprocess
 from typing import Any
 
-from bench.contestants import ROOT, BenchError
 from bench.report import Verdict
-from bench.suite import Outcome
+from bench.suite import Outcome, built, output_of
 
 DRIVER = "lockstep_transport_bench"
 LEAST_SHARE_OF_MEMCPY = 0.5
@@ -16,16 +13,8 @@ ROUNDS, SAMPLES = 7, 24
 TCP_ROUNDS, TCP_SAMPLES = 3, 6
 
 
-def output_of(command: list[str], variables: dict[str, str]) -> str:
-    ended = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, check=False)
-    if ended.returncode != 0:
-        log = (ended.stdout + ended.stderr)[-4000:]
-        raise BenchError(f"{' '.join(command)} ended with status {ended.returncode}:\n{log}")
-    return ended.stdout
-
-
 def run_driver(rounds: int, samples: int, transports: str) -> Any:
-    command = [str(ROOT / "build" / DRIVER), str(rounds), str(samples)]
+    command = [built(DRIVER), str(rounds), str(samples)]
     return json.loads(output_of(command, {"UCX_TLS": transports, "OMP_NUM_THREADS": "1"}))
 
 
@@ -59,5 +48,4 @@ def judge(local: Any, tcp: Any) -> Outcome:
 
 
 def measure() -> Outcome:
-    output_of(["cmake", "--build", str(ROOT / "build"), "--target", DRIVER], {})
     return judge(run_driver(ROUNDS, SAMPLES, "all"), run_driver(TCP_ROUNDS, TCP_SAMPLES, "tcp"))

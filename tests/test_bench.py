@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from bench import conversion
+from bench.arithmetic import llama_flops
 from bench.contestants import BenchError, Run, run_child
 from bench.report import make_report, render
 from bench.workloads import WORKLOADS
@@ -18,9 +19,9 @@ def missed(ours, stock):
 
 def test_each_target_is_judged_from_medians_and_peaks():
     stock = [Run([9.0, 8.0], [5.0, 5.0, 5.0], 100)]
-    assert missed([Run([9.0, 8.0], [3.9, 60.0, 3.9], 84)], stock) == []
-    assert missed([Run([9.0, 8.0], [4.1, 0.1, 4.1], 84)], stock) == ["speed over stock's"]
-    assert missed([Run([9.0, 8.0], [3.0], 10), Run([9.0, 8.0], [3.0], 86)], stock) == [
+    assert missed([Run([9.0, 8.0], [3.4, 60.0, 3.4], 74)], stock) == []
+    assert missed([Run([9.0, 8.0], [3.5, 0.1, 3.5], 74)], stock) == ["speed over stock's"]
+    assert missed([Run([9.0, 8.0], [3.0], 10), Run([9.0, 8.0], [3.0], 76)], stock) == [
         "peak RSS over stock's"
     ]
 
@@ -44,3 +45,9 @@ def test_conversion_is_judged_each_way_against_the_copy():
     }
     claims = [verdict.claim for verdict in conversion.judge(1, runs).verdicts if not verdict.met]
     assert claims == ["to torch_dist: time over the copy's", "back to hf: anonymous MB"]
+
+
+def test_a_step_of_smollm2_has_the_arithmetic_of_its_matrices_and_its_causal_attention():
+    matrices = 134_515_008 - 61 * 576  # The published count, less the norms.
+    pairs = 2 * sum(range(1, 513))
+    assert llama_flops(WORKLOADS["dense"]) == 6 * matrices * 1024 + 30 * 12 * pairs * 576

@@ -27,9 +27,3 @@ else()
   list(FILTER stream_sources EXCLUDE REGEX "/stream/ucx/[^/]*$")
 endif()
 set_property(TARGET lockstep_stream PROPERTY SOURCES ${stream_sources})
-
-add_executable(lockstep_transport_bench EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/bench/transport.cpp)
-lockstep_use(lockstep_transport_bench torch)
-target_link_libraries(lockstep_transport_bench PRIVATE lockstep_stream)
-set_target_properties(lockstep_transport_bench PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

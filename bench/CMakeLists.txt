@@ -1,0 +1,10 @@
+# Programs that `./run bench` builds when it needs them.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_executable(lockstep_transport_bench transport.cpp)
+lockstep_use(lockstep_transport_bench torch)
+target_link_libraries(lockstep_transport_bench PRIVATE lockstep_stream)
+
+add_executable(lockstep_fma_peak fma_peak.cpp)
+target_compile_options(lockstep_fma_peak PRIVATE -march=native)
+target_link_libraries(lockstep_fma_peak PRIVATE OpenMP::OpenMP_CXX)

@@ -75,22 +75,6 @@ void check_rivals(const Recipe& recipe, Findings& findings) {
   }
 }
 
-void check_schedule(const Recipe& recipe, Findings& findings) {
-  const ScheduleSettings& schedule = recipe.schedule;
-  if (!recipe.train.epochs && schedule.warmup_steps > recipe.train.steps) {
-    findings.warning("long-warmup", recipe.origin("schedule.warmup_steps"),
-                     fmt::format("the run ends after {} of these {} steps, so the learning rate "
-                                 "never reaches its peak; shorten the warm-up",
-                                 recipe.train.steps, schedule.warmup_steps));
-  }
-  if (schedule.type != ScheduleKind::constant && schedule.end_lr > recipe.optimizer.lr) {
-    findings.warning(
-        "rising-decay", recipe.origin("schedule.end_lr"),
-        fmt::format("{} is above the peak learning rate, {}, so the rate rises; lower it",
-                    schedule.end_lr, recipe.optimizer.lr));
-  }
-}
-
 void check_contradictions(const Recipe& recipe, Findings& findings) {
   const TrainSettings& train = recipe.train;
   if (train.batch_ramp && train.batch_ramp->start > train.global_batch) {
@@ -136,7 +120,6 @@ Recipe bind_recipe(const Node& tree, const std::string& file, Findings& findings
       from_json(Json::object(), recipe.origin("draft.export_rope_scaling"));
   Binder(recipe, findings).bind_section(tree, "");
   check_rivals(recipe, findings);
-  check_schedule(recipe, findings);
   check_contradictions(recipe, findings);
   report_idle_settings(recipe, findings);
   return recipe;

@@ -30,7 +30,7 @@ std::unique_ptr<Task> plan_apart(const Recipe& recipe, CheckReport& report) {
 }  // namespace
 
 CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t> memory,
-                         Findings findings) {
+                         Findings findings, Changes changes) {
   CheckReport report{recipe, ranks, memory, std::move(findings)};
   const bool is_misread = report.findings.has_errors();
   check_output(recipe, report.findings);
@@ -45,7 +45,7 @@ CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t>
   } else if (purpose == Purpose::training && !local.train.epochs) {
     check_against_steps(local, *task, local.train.steps, report.findings);
   }
-  if (!is_misread) look_at_checkpoint(*task, recipe, report.findings);
+  if (!is_misread) look_at_checkpoint(*task, recipe, report.findings, changes);
   RunOutlook& outlook = report.outlook.emplace(check_task(*task, local, report.findings));
   add_worst_case(outlook.forecast, *task, local, programs_of(task->plan(), local));
   if (memory) check_memory(local, outlook.forecast, *memory, report.findings);

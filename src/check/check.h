@@ -7,6 +7,7 @@
 #include "check/census.h"
 #include "check/forecast.h"
 #include "check/rules.h"
+#include "engine/changes.h"
 
 namespace lockstep {
 
@@ -32,7 +33,7 @@ struct CheckReport {
 
 /// Needs no weights, data or accelerator. `findings` are those of reading the recipe.
 CheckReport check_recipe(const Recipe& recipe, int ranks, std::optional<int64_t> memory,
-                         Findings findings);
+                         Findings findings, Changes changes = Changes::refused);
 
 /// The part of that which a task ready to train has not been through yet.
 RunOutlook check_task(const Task& task, const Recipe& recipe, Findings& findings);

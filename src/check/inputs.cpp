@@ -136,7 +136,8 @@ bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings) {
   return false;
 }
 
-void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findings) {
+void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findings,
+                        Changes changes) {
   std::optional<Path> path = newest_checkpoint_path(checkpoints_folder(recipe));
   const std::optional<std::string>& elsewhere = recipe.checkpoint.resume_from;
   if (!path && !elsewhere) return;
@@ -148,7 +149,7 @@ void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findin
   if (!path) return pass_over(fmt::format("{} has no checkpoint on this machine", *elsewhere));
   if (task.rows(Purpose::training) == 0) return pass_over("it takes the data");
   try {
-    check_resumed_run(recipe, task, Checkpoint(*path), findings);
+    check_resumed_run(recipe, task, Checkpoint(*path), findings, changes);
   } catch (const InputError& error) {
     findings.warning("damaged-checkpoint", origin, error.what());
   }

@@ -4,6 +4,7 @@
 
 #include "base/finding.h"
 #include "check/rules.h"
+#include "engine/changes.h"
 #include "engine/task.h"
 
 // A recipe is often checked far from its weights and data. What is not there, or would take long,
@@ -23,7 +24,8 @@ Recipe without_absent_evaluation(Recipe recipe, Findings& findings);
 bool look_at_inputs(Task& task, const Recipe& recipe, Findings& findings);
 
 /// Compares the recipe with the checkpoint that `train` would resume from, if there is one.
-void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findings);
+void look_at_checkpoint(const Task& task, const Recipe& recipe, Findings& findings,
+                        Changes changes);
 
 /// Unset if neither the opened data nor the recipe tells.
 std::optional<DataUse> data_use(const Task& task, const Recipe& recipe);

@@ -19,6 +19,7 @@ struct CheckFlags : RecipeFlags {
   std::optional<std::string> html;
   bool strict = false;
   bool json = false;
+  Changes changes = Changes::refused;
 };
 
 /// A slip of the hand must not cost the recipe.
@@ -35,7 +36,8 @@ int check(const CheckFlags& flags) {
       flags.memory ? std::optional(parse_memory(*flags.memory)) : std::nullopt;
   Findings findings;
   const auto [recipe, ranks] = read_for_preflight(flags, findings);
-  const CheckReport report = check_recipe(recipe, ranks, memory, std::move(findings));
+  const CheckReport report =
+      check_recipe(recipe, ranks, memory, std::move(findings), flags.changes);
   const bool fails = report.findings.has_errors() ||
                      (flags.strict && report.findings.count(Severity::warning) > 0);
   if (flags.json) {
@@ -59,6 +61,9 @@ void add_check_command(CLI::App& app, Invocation& invocation) {
   add_recipe_flags(*command, *flags);
   command->add_option("--memory", flags->memory, "What one rank has, such as 80GB");
   command->add_flag("--strict", flags->strict, "Fail on warnings too");
+  command->add_flag_callback(
+      "--accept-changes", [flags] { flags->changes = Changes::accepted; },
+      "Check the run as `train` would resume it with this flag");
   command->add_flag("--json", flags->json, "Print the result as JSON");
   command->add_option("--html", flags->html, "Also write it as a page to this file");
   command->callback([flags, &invocation] { invocation.status = check(*flags); });

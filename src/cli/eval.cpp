@@ -41,12 +41,17 @@ int eval(const EvalFlags& flags, const Invocation& invocation) {
   Findings findings;
   const Recipe recipe = recipe_for_evaluation(read_recipe(flags.recipe, flags.overrides, findings),
                                               ranks.count(), findings);
-  const std::unique_ptr<Task> task =
-      prepare_task(recipe, ranks.count(), Purpose::evaluation, findings);
-  const std::string weights = initial_weights_of(recipe).value_or("fresh weights");
+  std::unique_ptr<Task> task = prepare_task(recipe, ranks.count(), Purpose::evaluation, findings);
   return ranks.run(invocation, recipe, findings, [&](World& world, Console& console) {
+    Findings damage;
+    const Recipe sound = past_damaged_checkpoints(recipe, Groups(task->plan(), world), damage);
+    console.report(damage);
+    if (initial_weights_of(sound) != initial_weights_of(recipe)) {
+      task = prepare_task(sound, ranks.count(), Purpose::evaluation, findings);
+    }
+    const std::string weights = initial_weights_of(sound).value_or("fresh weights");
     console.say(fmt::format("scoring {}", weights));
-    const EvalReport report = evaluate_initial_weights(*task, recipe, world);
+    const EvalReport report = evaluate_initial_weights(*task, sound, world);
     if (world.rank() == 0) print_result(report, weights, flags);
   });
 }

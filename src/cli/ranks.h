@@ -17,7 +17,8 @@ class Ranks {
  public:
   using Body = std::function<void(World&, Console&)>;
 
-  explicit Ranks(std::optional<int> requested);
+  /// With `restarts` even a single rank gets a launcher.
+  explicit Ranks(std::optional<int> requested, int restarts = 0);
 
   int count() const { return count_; }
   /// Whether `--ranks` started this process.
@@ -34,6 +35,7 @@ class Ranks {
  private:
   std::optional<RankEnvironment> environment_;
   int count_;
+  int restarts_;
 };
 
 }  // namespace lockstep

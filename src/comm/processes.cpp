@@ -46,6 +46,10 @@ class ProcessWorld final : public CheckedWorld {
     if (device.is_cpu()) links_ = std::make_shared<Links>(rendezvous_);
   }
 
+  void announce_failure(std::string_view cause) {
+    if (rendezvous_) rendezvous_->report_failure(cause);
+  }
+
  private:
   std::unique_ptr<Group> connect(Membership membership) override {
     if (links_) return make_gloo_group(links_, std::move(membership));
@@ -65,6 +69,10 @@ std::unique_ptr<World> join_world(const std::optional<RankEnvironment>& environm
   if (timeout.count() < 1) throw Error("the timeout is {} s; use 1 or more", timeout.count());
   const RankEnvironment rank = environment.value_or(RankEnvironment{});
   return std::make_unique<ProcessWorld>(rank, claim_device(choice, rank), timeout);
+}
+
+void announce_failure(World& joined, std::string_view cause) {
+  dynamic_cast<ProcessWorld&>(joined).announce_failure(cause);
 }
 
 }  // namespace lockstep

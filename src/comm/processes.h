@@ -3,6 +3,7 @@
 #include <chrono>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include "comm/failure.h"
 #include "comm/group.h"
@@ -19,5 +20,9 @@ namespace lockstep {
 /// exception do that, and the other ranks will say that this one failed.
 std::unique_ptr<World> join_world(const std::optional<RankEnvironment>& environment,
                                   DeviceChoice choice, std::chrono::seconds timeout);
+
+/// For a failure that is caught while that world lives. The other ranks will say that this one
+/// failed, with the first line of `cause`, which may be empty.
+void announce_failure(World& joined, std::string_view cause);
 
 }  // namespace lockstep

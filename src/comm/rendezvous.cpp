@@ -80,6 +80,7 @@ bool comes_true(std::chrono::milliseconds patience, const std::function<bool()>&
 }
 
 std::string report_key(int rank) { return fmt::format("report/{}", rank); }
+std::string cause_key(int rank) { return fmt::format("cause/{}", rank); }
 
 void publish(c10d::Store& store, int rank, Report report) {
   store.set(report_key(rank), fmt::format("{} {}", static_cast<int>(report.cause), report.peer));
@@ -91,6 +92,11 @@ std::optional<Report> read_report(c10d::Store& store, int rank) {
   const std::string text = store.get_to_str(key);
   return Report{.cause = static_cast<Cause>(std::stoi(text)),
                 .peer = std::stoi(text.substr(text.find(' ')))};
+}
+
+std::string describe_failure(c10d::Store& store, int rank) {
+  if (!store.check({cause_key(rank)})) return fmt::format("rank {} failed", rank);
+  return fmt::format("rank {} failed: {}", rank, store.get_to_str(cause_key(rank)));
 }
 
 std::string blame_peer(Report report, std::chrono::seconds timeout) {
@@ -112,7 +118,7 @@ std::string follow_reports(c10d::Store& store, int rank, Report report,
                            std::chrono::seconds timeout) {
   std::vector<int> chain = {rank};
   while (const std::optional<Report> next = read_report(store, report.peer)) {
-    if (next->cause == Cause::failed) return fmt::format("rank {} failed", report.peer);
+    if (next->cause == Cause::failed) return describe_failure(store, report.peer);
     if (next->cause == Cause::finished) {
       return fmt::format("rank {} ended without taking part", report.peer);
     }
@@ -183,7 +189,7 @@ void Rendezvous::meet(const std::string& milestone) {
 }
 
 bool Rendezvous::is_failing() const {
-  return explanation_ || std::uncaught_exceptions() > exceptions_at_start_;
+  return has_failed_ || explanation_ || std::uncaught_exceptions() > exceptions_at_start_;
 }
 
 void Rendezvous::report_end() {
@@ -193,6 +199,18 @@ void Rendezvous::report_end() {
     publish(store, rank, report);
     return std::string();
   });
+}
+
+void Rendezvous::report_failure(std::string_view cause) {
+  has_failed_ = true;
+  const std::string line(cause.substr(0, cause.find('\n')));
+  if (!reported_ && !line.empty()) {
+    try_store(kStorePatience, [key = cause_key(environment_.rank), line](c10d::Store& store) {
+      store.set(key, line);
+      return std::string();
+    });
+  }
+  report_end();
 }
 
 std::string Rendezvous::explain(Report report) {

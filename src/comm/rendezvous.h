@@ -8,6 +8,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "comm/rank_environment.h"
 
@@ -45,11 +46,14 @@ class Rendezvous {
   /// Waits until every rank has reached the milestone, which errors name as in "did not {}".
   void meet(const std::string& milestone);
 
-  /// Whether this rank has lost a peer, or an exception is on its way out.
+  /// Whether this rank has lost a peer or failed, or an exception is on its way out.
   bool is_failing() const;
 
   /// Tells the others that this rank is leaving, unless it has reported already.
   void report_end();
+
+  /// Tells them that it has failed, and why, unless it has reported already.
+  void report_failure(std::string_view cause);
 
   /// Reports a failed wait, and follows the peer's own report, and so on, to the rank at fault.
   /// Returns a clause such as "rank 3 died".
@@ -69,6 +73,7 @@ class Rendezvous {
   int exceptions_at_start_ = std::uncaught_exceptions();
   bool store_answers_ = true;
   bool reported_ = false;
+  bool has_failed_ = false;
   std::optional<std::string> explanation_;
 };
 

@@ -6,6 +6,7 @@
 #include "data/corpus_rows.h"
 #include "data/prepared.h"
 #include "data/source.h"
+#include "data/token_checksum.h"
 
 namespace lockstep::data {
 namespace {
@@ -112,6 +113,7 @@ Source open_corpus(const SourceRequest& request, SourceContext& context) {
     source.eval = evaluation_part(share_of(corpus, split, 1), format, request, context);
   }
   source.train = training_part(training, format, request, recipe);
+  source.train.report["checksum"] = token_checksum(prefix);
   return source;
 }
 

@@ -5,6 +5,7 @@
 #include "data/preparation.h"
 #include "data/samples.h"
 #include "data/source.h"
+#include "data/token_checksum.h"
 
 namespace lockstep::data {
 namespace {
@@ -128,6 +129,7 @@ Source open_documents(const SourceRequest& request, SourceContext& context) {
   whole = part_of(data, kept, request.use, recipe);
   whole.report["dropped"] = samples.dropped.count;
   whole.report["truncated"] = samples.truncated.count;
+  whole.report["checksum"] = token_checksum(data->tokens().prefix());
   return source;
 }
 

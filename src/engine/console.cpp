@@ -60,7 +60,8 @@ void Console::end_progress_line() noexcept {
 void Console::say(std::string_view message) {
   if (stream_ == nullptr) return;
   end_progress_line();
-  fmt::print(stream_, "{}\n", message);
+  // A message that nobody reads any more is no reason to lose the run.
+  std::fputs(fmt::format("{}\n", message).c_str(), stream_);
 }
 
 void Console::report(const Findings& findings) {
@@ -81,7 +82,7 @@ void Console::on_step(const StepReport& report) {
       report.losses.front().second, report.grad_norm, report.lr, as_speed(report),
       as_duration(usual_seconds_ * static_cast<double>(total_steps_ - step)));
   if (!is_terminal_) return say(line);
-  fmt::print(stream_, "\r{}\x1b[K", line);
+  std::fputs(fmt::format("\r{}\x1b[K", line).c_str(), stream_);
   std::fflush(stream_);
   is_mid_line_ = true;
 }

@@ -8,10 +8,13 @@
 #include "data/flux/folders.h"
 #include "engine/executor.h"
 #include "engine/output.h"
+#include "engine/resume.h"
 #include "plan/batches.h"
 #include "plan/degrees.h"
 #include "weights/checkpoint.h"
+#include "weights/gather.h"
 #include "weights/model_source.h"
+#include "weights/step_folders.h"
 
 namespace lockstep {
 namespace {
@@ -119,7 +122,9 @@ const std::optional<std::string>& initial_weights_of(const Recipe& recipe) {
 }
 
 Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
-  const std::optional<Path> newest = newest_checkpoint_path(checkpoints_folder(recipe));
+  std::optional<Path> newest = newest_plausible_checkpoint(recipe);
+  // If all are damaged, opening one says so.
+  if (!newest) newest = newest_checkpoint_path(checkpoints_folder(recipe));
   warn_of_passed_over_weights(recipe, newest, findings);
   std::optional<std::string>& from = trains_draft(recipe) ? recipe.draft.from : recipe.model.from;
   if (recipe.checkpoint.resume_from) from = recipe.checkpoint.resume_from;
@@ -131,6 +136,27 @@ Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings) {
   if (!recipe.data.eval.sources.empty()) recipe.data.train.clear();
   recipe.train.global_batch = ranks * recipe.train.micro_batch;
   recipe.train.batch_ramp.reset();
+  return recipe;
+}
+
+Recipe past_damaged_checkpoints(Recipe recipe, const Groups& groups, Findings& findings) {
+  const Path folder = checkpoints_folder(recipe);
+  const std::string listed = groups.rank() == 0 ? Json(saved_steps(folder)).dump() : "";
+  const Json steps = Json::parse(broadcast_text(groups, listed, "checkpoint steps"));
+  for (const int64_t step : steps) {
+    const Path path = step_folder(folder, step);
+    try {
+      open_verified(path, groups);
+      (trains_draft(recipe) ? recipe.draft.from : recipe.model.from) = path.string();
+      break;
+    } catch (const UnknownVersion&) {
+      throw;
+    } catch (const InputError& error) {
+      if (step == steps.back()) throw InputError("{}; no newer checkpoint is sound", error.what());
+      findings.warning("damaged-checkpoint", {.place = {path.string()}},
+                       fmt::format("an earlier checkpoint is scored: {}", error.what()));
+    }
+  }
   return recipe;
 }
 

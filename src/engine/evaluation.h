@@ -24,8 +24,12 @@ EvalReport evaluate(const Task& task, const Recipe& recipe, int64_t step, const 
 const std::optional<std::string>& initial_weights_of(const Recipe& recipe);
 
 /// The recipe that starts from the weights at which training would resume, and leaves out what only
-/// training needs.
+/// training needs. It does not read the checkpoint's large files.
 Recipe recipe_for_evaluation(Recipe recipe, int ranks, Findings& findings);
+
+/// That recipe with the newest checkpoint in its output whose checksums are right. Each newer one
+/// is named in a warning, and left where it is: a run may be using the folder. Collective.
+Recipe past_damaged_checkpoints(Recipe recipe, const Groups& groups, Findings& findings);
 
 /// evaluate() for the task's initial weights, with no memory spent on training. If they are a
 /// checkpoint's, it is at that checkpoint's step, and otherwise at step 0.

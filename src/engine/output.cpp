@@ -4,10 +4,13 @@
 #include <fmt/format.h>
 #include <sys/file.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <system_error>
 
-#include "base/error.h"
+#include "base/text.h"
+#include "engine/refusal.h"
 
 namespace lockstep {
 
@@ -29,14 +32,24 @@ Descriptor claim_output(const Recipe& recipe, Findings& findings) {
   Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPermissions));
   if (lock.number() >= 0 && flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
   if (errno == EWOULDBLOCK) {
-    throw Error("another run is using {}; wait for it, or choose another output",
-                recipe.output.string());
+    throw Refusal("another run is using {}; wait for it, or choose another output",
+                  recipe.output.string());
   }
   const std::string cause = std::generic_category().message(errno);
   findings.warning("output-unlocked", recipe.origin("output"),
                    fmt::format("cannot lock {} ({}), so nothing stops a second run from using it",
                                file.string(), cause));
   return lock;
+}
+
+void remove_drafts(const Path& output) {
+  constexpr std::array kPatterns{"recipe.yaml.*.partial", "metrics.jsonl.*.partial",
+                                 "summary.json.*.partial", ".shared-*"};
+  for (const auto& entry : std::filesystem::directory_iterator(output)) {
+    const std::string name = entry.path().filename();
+    const auto matches = [&](const char* pattern) { return matches_glob(pattern, name); };
+    if (entry.is_regular_file() && std::ranges::any_of(kPatterns, matches)) remove(entry.path());
+  }
 }
 
 }  // namespace lockstep

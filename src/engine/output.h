@@ -16,4 +16,7 @@ void check_output(const Recipe& recipe, Findings& findings);
 /// ends. Throws if another run has it, and warns if the file system has no locks.
 Descriptor claim_output(const Recipe& recipe, Findings& findings);
 
+/// Removes the small files that a killed run was writing. For whoever has claimed the folder.
+void remove_drafts(const Path& output);
+
 }  // namespace lockstep

@@ -54,6 +54,11 @@ Profiler::Profiler(const Recipe& recipe, const Groups& groups, int64_t total_ste
   }
 }
 
+// A process that exits while LibTorch's profiler records crashes.
+Profiler::~Profiler() {
+  if (is_recording_) kineto::disableProfiler();
+}
+
 void Profiler::before_step(int64_t step) {
   if (!is_chosen_ || is_recording_ || step < settings_.first_step || step > last_step_) return;
   const kineto::ProfilerConfig config(kineto::ProfilerState::KINETO, /*report_input_shapes=*/false,
@@ -69,7 +74,11 @@ void Profiler::before_step(int64_t step) {
 }
 
 void Profiler::on_step(const StepReport& report) {
-  if (!is_recording_ || report.progress.step < last_step_) return;
+  if (report.progress.step >= last_step_) finish();
+}
+
+void Profiler::finish() {
+  if (!is_recording_) return;
   is_recording_ = false;
   std::filesystem::remove(trace_);
   kineto::disableProfiler()->save(trace_);

@@ -15,6 +15,12 @@ void check_profile(const Recipe& recipe, int ranks, int64_t total_steps, Finding
 class Profiler final : public Observer {
  public:
   Profiler(const Recipe& recipe, const Groups& groups, int64_t total_steps);
+  Profiler(const Profiler&) = delete;
+  Profiler& operator=(const Profiler&) = delete;
+  ~Profiler() override;
+
+  /// Writes what has been traced, if the run ends before the last step to trace.
+  void finish();
 
   void before_step(int64_t step) override;
   void on_step(const StepReport& report) override;

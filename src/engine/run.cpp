@@ -2,17 +2,20 @@
 
 #include <fmt/format.h>
 
-#include <functional>
 #include <optional>
 #include <utility>
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/first_rank.h"
 #include "engine/metrics_log.h"
 #include "engine/mlperf_log.h"
 #include "engine/output.h"
 #include "engine/profiler.h"
+#include "engine/refusal.h"
 #include "engine/resume.h"
+#include "engine/saver.h"
+#include "engine/stop_signals.h"
 #include "engine/summary.h"
 #include "engine/timed_start.h"
 #include "engine/trainer.h"
@@ -23,44 +26,6 @@
 namespace lockstep {
 namespace {
 
-/// Saves at the recipe's interval and when the run ends.
-class Saver final : public Observer {
- public:
-  Saver(const Recipe& recipe, const Trainer& trainer, CheckpointContext context)
-      : folder_(checkpoints_folder(recipe)),
-        every_(recipe.checkpoint.every),
-        trainer_(trainer),
-        writer_(folder_, recipe.checkpoint, std::move(context)) {}
-
-  void after_step(const Progress& progress) override {
-    if (every_ == 0) return;
-    if (progress.step % every_ == 0 || trainer_.is_finished()) {
-      writer_.save(progress, trainer_.state());
-    } else {
-      writer_.poll();
-    }
-  }
-
-  /// Waits for the last save. Returns the checkpoint of the final weights, if it wrote one.
-  std::optional<Path> finish() {
-    writer_.finish();
-    if (writer_.saved() == 0) return std::nullopt;
-    return newest_checkpoint_path(folder_);
-  }
-
- private:
-  Path folder_;
-  int64_t every_;
-  const Trainer& trainer_;
-  CheckpointWriter writer_;
-};
-
-/// The others wait, so that a failure has one message and they touch nothing meanwhile.
-void on_first_rank(const Groups& groups, const std::function<void()>& action) {
-  if (groups.rank() == 0) action();
-  groups.barrier("checks of the first rank");
-}
-
 Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& console) {
   Descriptor claim;
   on_first_rank(groups, [&] {
@@ -68,6 +33,7 @@ Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& cons
     std::filesystem::create_directories(recipe.output);
     claim = claim_output(recipe, findings);
     console.report(findings);
+    remove_drafts(recipe.output);
   });
   require_shared_folder(recipe.output, groups);
   return claim;
@@ -75,13 +41,13 @@ Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& cons
 
 /// Returns the model's files, with the dtypes and carried tensors that the run first started from.
 ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trainer,
-                           Console& console) {
+                           Console& console, Changes changes) {
   Findings findings;
   const std::optional<Checkpoint> checkpoint =
       checkpoint_to_resume(recipe, trainer.groups(), findings);
-  if (checkpoint) check_resumed_run(recipe, task, *checkpoint, findings);
+  if (checkpoint) check_resumed_run(recipe, task, *checkpoint, findings, changes);
   console.report(findings);
-  on_first_rank(trainer.groups(), [&] { findings.throw_if_errors<Error>(); });
+  on_first_rank(trainer.groups(), [&] { findings.throw_if_errors<Refusal>(); });
   ModelFiles files = task.model_files();
   if (checkpoint) {
     console.say(fmt::format("resuming from {}", checkpoint->path().string()));
@@ -90,6 +56,10 @@ ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trai
     trainer.resume(*checkpoint, all_stop ? Target::reached : Target::open);
     files.dtypes = checkpoint->dtypes();
     files.carried = checkpoint->carried();
+    // The task may have been made from a checkpoint, in place of a base model that is gone.
+    if (files.adapter && recipe.model.from) {
+      files.adapter->config["base_model_name_or_path"] = *recipe.model.from;
+    }
   } else {
     trainer.start();
   }
@@ -106,8 +76,8 @@ std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& 
 }
 
 /// `observers` hear of everything first.
-void train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& files,
-                      Trainer& trainer, Console& console, Observers observers) {
+Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& files,
+                        Trainer& trainer, Console& console, Observers observers) {
   console.say(describe_run(task, recipe, trainer));
   console.expect_steps(trainer.total_steps());
   const CheckpointContext context{task.plan(), trainer.groups(), files,
@@ -124,11 +94,20 @@ void train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& 
   }
 
   trainer.train_to(trainer.total_steps(), observers);
+  const std::optional<Path> checkpoint = saver.finish();
+  profiler.finish();
+  if (trainer.is_stopped()) {
+    console.say(fmt::format("stopped by {} after step {} of {}; the same command resumes from {}",
+                            describe_signal(trainer.stop_signal()), trainer.progress().step,
+                            trainer.total_steps(), checkpoint->string()));
+    trainer.groups().barrier("stop of the run");
+    return {.signal = trainer.stop_signal()};
+  }
   if (trainer.target() == Target::reached) {
     console.say(fmt::format("step {} reached eval.target_loss, which is {}",
                             trainer.progress().step, *recipe.eval.target_loss));
   }
-  export_model(export_folder(recipe), context, trainer.store(), saver.finish());
+  export_model(export_folder(recipe), context, trainer.store(), checkpoint);
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
   const int64_t state_bytes =
@@ -140,15 +119,19 @@ void train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& 
   }
   console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));
   trainer.groups().barrier("end of the run");
+  return {};
 }
 
 }  // namespace
 
-void run_training(const Task& task, const Recipe& recipe, World& world, Console& console) {
+Ending run_training(const Task& task, const Recipe& recipe, World& world, Console& console,
+                    Changes changes) {
   Trainer trainer(task, recipe, world);
   const Descriptor claim = take_output(recipe, trainer.groups(), console);
-  const ModelFiles files = start_or_resume(task, recipe, trainer, console);
-  train_and_export(task, recipe, files, trainer, console, {});
+  const ModelFiles files = start_or_resume(task, recipe, trainer, console, changes);
+  // Until here a signal ends the process, and nothing is lost.
+  const StopSignals signals(world.rank());
+  return train_and_export(task, recipe, files, trainer, console, {});
 }
 
 void run_timed(const Task& task, const Recipe& recipe, const TimedRun& timed, World& world,

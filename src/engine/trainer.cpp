@@ -11,6 +11,11 @@
 #include "base/error.h"
 #include "engine/evaluation.h"
 #include "engine/executor.h"
+#include "engine/first_rank.h"
+#include "engine/non_finite.h"
+#include "engine/refusal.h"
+#include "engine/stop_signals.h"
+#include "ops/shape_only.h"
 #include "optim/gradient_norm.h"
 #include "optim/rules.h"
 #include "optim/schedule.h"
@@ -63,7 +68,7 @@ void Trainer::resume(const Checkpoint& checkpoint, Target target) {
   target_ = target;
   reschedule();
   if (progress_.step > schedule_.steps || progress_.rows > schedule_.row_limit) {
-    throw Error(
+    throw Refusal(
         "{} is at step {} and row {}, past the end of this run; raise train.{}, or choose another "
         "output",
         checkpoint.path().string(), progress_.step, progress_.rows,
@@ -82,7 +87,7 @@ std::vector<StateTensor> Trainer::state() const {
 }
 
 void Trainer::train_to(int64_t last_step, const Observers& observers) {
-  while (progress_.step < last_step && target_ == Target::open) {
+  while (progress_.step < last_step && target_ == Target::open && stop_signal_ == 0) {
     for (Observer* observer : observers) observer->before_step(progress_.step + 1);
     const auto micro_batches = static_cast<int>(requests_of_step(/*is_shape_only=*/false).size());
     std::vector<Program> programs =
@@ -141,11 +146,11 @@ StepReport Trainer::step(const StepScript& script, const Observers& observers) {
     const double denominator = denominator_of(task_, term, counts, sums);
     report.losses.emplace_back(name, per_count(sums.at(name).front(), denominator));
   }
-  require_finite(report);
+  require_finite(report, script);
   update(report, tally);
 
   progress_ = report.progress;
-  report.peak_bytes = largest_over_ranks(memory_.peak_bytes(), groups_, "peak bytes");
+  share_peak_and_signal(report);
   report.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return report;
 }
@@ -167,7 +172,8 @@ std::vector<BatchRequest> Trainer::requests_of_step(bool is_shape_only) const {
 }
 
 Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
-                                    const StepScript& script, const Observers& observers) {
+                                    const StepScript& script, const Observers& observers,
+                                    NonFiniteSearch* search) {
   TrainingStep training{
       .seed = recipe_.seed, .step = progress_.step + 1, .assumed_routing = script.assumed_routing};
   training.on_routing = [&](const RoutingChoice& choice) {
@@ -178,7 +184,10 @@ Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, c
     training.term_scales[name] = per_count(weight, static_cast<double>(counts.terms[term]));
   }
   const MicroBatchSource source = [&](int index) {
-    return task_.micro_batch(requests[index], store_, groups_, training);
+    std::unique_ptr<MicroBatch> batch =
+        task_.micro_batch(requests[index], store_, groups_, training);
+    if (search != nullptr) batch = search->watch(std::move(batch), requests[index].rows);
+    return batch;
   };
   store_.begin_step(static_cast<int>(requests.size()));
   Tally tally =
@@ -189,13 +198,29 @@ Tally Trainer::accumulate_gradients(const std::vector<BatchRequest>& requests, c
   return tally;
 }
 
-void Trainer::require_finite(const StepReport& report) const {
+/// Good steps pay nothing for the search: a bad one is repeated, with every result looked at.
+void Trainer::require_finite(const StepReport& report, const StepScript& script) {
   const double loss = report.losses.front().second;
   if (std::isfinite(loss) && std::isfinite(report.grad_norm)) return;
-  throw Error(
-      "step {} has a loss of {} and a gradient norm of {}; stopped before the update. Lower "
-      "optimizer.lr, add schedule.warmup_steps, or check the initial weights",
-      report.progress.step, loss, report.grad_norm);
+  NonFiniteSearch search(task_.plan(), store_);
+  accumulate_gradients(requests_of_step(script.is_shape_only), report.counts, script, {}, &search);
+  const std::string first = search.conclude(groups_);
+  fail_together(
+      groups_,
+      Error("step {} has a loss of {} and a gradient norm of {}; stopped before the update. {}. "
+            "Lower optimizer.lr, add schedule.warmup_steps, or check the data and the initial "
+            "weights",
+            report.progress.step, loss, report.grad_norm, first));
+}
+
+/// One reduction carries both, so that listening for signals costs a step nothing.
+void Trainer::share_peak_and_signal(StepReport& report) {
+  const std::vector<int64_t> own{memory_.peak_bytes(), StopSignals::received()};
+  const at::Tensor largest = at::tensor(own).to(groups_.device());
+  groups_.along(Axis::world).all_reduce(largest, Reduction::max, "peak bytes").wait();
+  const at::Tensor on_host = ops::read_back(largest);
+  report.peak_bytes = on_host.const_data_ptr<int64_t>()[0];
+  stop_signal_ = static_cast<int>(on_host.const_data_ptr<int64_t>()[1]);
 }
 
 void Trainer::update(const StepReport& report, const Tally& tally) {

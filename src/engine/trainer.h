@@ -15,6 +15,8 @@
 
 namespace lockstep {
 
+class NonFiniteSearch;
+
 /// What a rank keeps between steps.
 struct StateBytes {
   int64_t weights = 0;  ///< The master copies, and any in the dtype of operations.
@@ -46,7 +48,8 @@ class Trainer {
   /// For a task whose data was opened after this was constructed.
   void reschedule();
 
-  /// Trains until that step has ended or the target is reached, evaluating where the recipe says.
+  /// Trains until that step has ended, the target is reached or a signal stops the run, evaluating
+  /// where the recipe says.
   void train_to(int64_t last_step, const Observers& observers);
   void evaluate(const Observers& observers);
   /// The next step alone. The program must cover all its micro-batches.
@@ -56,6 +59,9 @@ class Trainer {
   int64_t total_steps() const { return schedule_.steps; }
   Target target() const { return target_; }
   bool is_finished() const { return target_ == Target::reached || progress_.step == total_steps(); }
+  /// Whether a rank was asked to stop, with steps still to do. All ranks agree on it.
+  bool is_stopped() const { return stop_signal_ != 0 && !is_finished(); }
+  int stop_signal() const { return stop_signal_; }
   const Progress& progress() const { return progress_; }
   const Groups& groups() const { return groups_; }
   const ParamStore& store() const { return store_; }
@@ -68,9 +74,11 @@ class Trainer {
  private:
   std::vector<BatchRequest> requests_of_step(bool is_shape_only) const;
   Tally accumulate_gradients(const std::vector<BatchRequest>& requests, const Counts& counts,
-                             const StepScript& script, const Observers& observers);
+                             const StepScript& script, const Observers& observers,
+                             NonFiniteSearch* search = nullptr);
   void update(const StepReport& report, const Tally& tally);
-  void require_finite(const StepReport& report) const;
+  void require_finite(const StepReport& report, const StepScript& script);
+  void share_peak_and_signal(StepReport& report);
   bool is_evaluation_due(const StepReport& report) const;
 
   const Task& task_;
@@ -83,6 +91,7 @@ class Trainer {
   StateBytes state_bytes_;
   Progress progress_;
   Target target_ = Target::open;
+  int stop_signal_ = 0;
 };
 
 }  // namespace lockstep

@@ -32,8 +32,9 @@ void add_check_findings(JobTask& task, const Findings& found, const Pending& pen
 std::optional<TaskOutlook> check_training(JobTask& task, const Pending& pending) {
   Recipe recipe = *task.recipe;
   if (pending.data) recipe.data.train.clear();
+  const Changes changes = task.training.accept_changes ? Changes::accepted : Changes::refused;
   const CheckReport report =
-      check_recipe(recipe, static_cast<int>(*task.ranks), std::nullopt, task.findings);
+      check_recipe(recipe, static_cast<int>(*task.ranks), std::nullopt, task.findings, changes);
   add_check_findings(task, report.findings, pending);
   if (!report.outlook) return std::nullopt;
   TaskOutlook outlook{.parameters = report.outlook->census.trained};

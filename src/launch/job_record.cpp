@@ -44,8 +44,9 @@ uint64_t stamp_of(const Path& path) {
 
 std::string record_of(const JobTask& task) {
   Json settings = to_json(task);
-  for (const char* key : {"allow_to_fail", "slurm", "replicas", "ready_seconds", "restarts",
-                          "export_link", "max_loss", "min_accuracy", "final_steps"}) {
+  for (const char* key :
+       {"allow_to_fail", "slurm", "replicas", "ready_seconds", "restarts", "accept_changes",
+        "export_link", "max_loss", "min_accuracy", "final_steps"}) {
     settings.erase(key);
   }
   std::string state = settings.dump(-1, ' ', false, Json::error_handler_t::replace);

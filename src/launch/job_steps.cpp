@@ -46,7 +46,10 @@ Words generation_arguments(const GenerationSettings& settings) {
 
 Words arguments_of(const Job& job, const JobTask& task) {
   const std::string recipe = operand(recipe_file(job, task));
-  if (task.command == TaskCommand::train) return {"train", recipe};
+  if (task.command == TaskCommand::train) {
+    if (task.training.accept_changes) return {"train", recipe, "--accept-changes"};
+    return {"train", recipe};
+  }
   if (task.command == TaskCommand::prepare_states) return {"prepare", "states", recipe};
   Words words = task.command == TaskCommand::generate ? generation_arguments(task.generation)
                                                       : text_arguments(task);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <cstring>
 #include <filesystem>
 #include <numeric>
 
@@ -15,6 +14,7 @@
 #include "comm/failure.h"
 #include "comm/rank_environment.h"
 #include "comm/sockets.h"
+#include "engine/stop_signals.h"
 #include "launch/signal_queue.h"
 
 namespace lockstep {
@@ -62,15 +62,35 @@ std::vector<Process> start_ranks(int ranks, std::vector<std::string> arguments) 
   return processes;
 }
 
+/// Why one start of the ranks did not finish.
+struct RanksVerdict {
+  std::string message;  ///< Empty if the ranks have said all that there is to say.
+  int status = 1;
+  bool may_restart = false;
+};
+
+RanksVerdict stopped_by(int signal) {
+  return {.message = "stopped by " + describe_signal(signal),
+          .status = status_after_signal(signal)};
+}
+
+/// A signal that came as the last rank ended, and that no rank has seen.
+std::optional<int> unread_interrupt(SignalQueue& signals) {
+  while (const std::optional<Signal> signal = signals.next(Clock::now())) {
+    if (signal->number != SIGCHLD) return signal->number;
+  }
+  return std::nullopt;
+}
+
 /// Watches the ranks until all have ended.
 class Supervisor {
  public:
-  Supervisor(int ranks, const std::vector<std::string>& arguments)
-      : processes_(start_ranks(ranks, arguments)), running_(ranks) {
+  Supervisor(int ranks, const std::vector<std::string>& arguments, SignalQueue& signals)
+      : signals_(signals), processes_(start_ranks(ranks, arguments)), running_(ranks) {
     std::iota(running_.begin(), running_.end(), 0);
   }
 
-  int run() {
+  std::optional<RanksVerdict> run() {
     while (!running_.empty()) {
       const std::optional<Signal> signal = signals_.next(deadline_);
       if (!signal) {
@@ -82,17 +102,12 @@ class Supervisor {
       }
     }
     if (!verdict_ && !gave_up_.empty()) verdict_ = without_a_cause();
-    if (!verdict_) return 0;
-    fmt::print(stderr, "lockstep: {}\n", verdict_->message);
-    return verdict_->status;
+    if (!verdict_ && saved_status_) verdict_ = {.status = *saved_status_};
+    if (verdict_ && (is_interrupted_ || saved_status_)) verdict_->may_restart = false;
+    return verdict_;
   }
 
  private:
-  struct Verdict {
-    std::string message;
-    int status = 1;
-  };
-
   /// Signals that arrive together merge into the first, so the child that it names goes first.
   void on_child_ended(pid_t child) {
     std::vector<int> ranks = running_;
@@ -109,12 +124,17 @@ class Supervisor {
     if (status.code == kPeerFailedStatus) {
       gave_up_.push_back(rank);
       if (!deadline_) deadline_ = Clock::now() + kTimeForTheCauseToExit;
-    } else if (interrupt_ != 0 && status.signal == interrupt_) {
-      stop(
-          {.message = fmt::format("stopped by signal {} ({})", interrupt_, strsignal(interrupt_))});
+    } else if (is_stop_signal(status.code - status_after_signal(0))) {
+      saved_status_ = status.code;
+    } else if ((is_interrupted_ || saved_status_) && is_stop_signal(status.signal)) {
+      stop(stopped_by(status.signal));
+    } else if (status.code == kRefusedStatus) {
+      stop({.message = fmt::format("rank {} refused the run", rank)});
     } else {
+      const bool is_unreadable = status.code == kInputErrorStatus;
       stop({.message = fmt::format("rank {} {}", rank, to_string(status)),
-            .status = status.code == kInputErrorStatus ? kInputErrorStatus : 1});
+            .status = is_unreadable ? kInputErrorStatus : 1,
+            .may_restart = !is_unreadable && !is_stop_signal(status.signal)});
     }
   }
 
@@ -128,25 +148,26 @@ class Supervisor {
   }
 
   void on_interrupt(const Signal& signal) {
-    if (interrupt_ != 0) {
-      if (!verdict_) verdict_ = {.message = "killed the ranks at a second signal"};
+    const bool is_typed = signal.sender == 0;
+    if (repeats_.insists(signal.number, is_typed)) {
+      if (!verdict_) verdict_ = stopped_by(signal.number);
       signal_all(SIGKILL);
-      return;
+    } else if (!is_interrupted_ && !is_typed) {  // The terminal signals the ranks itself.
+      signal_all(signal.number);
     }
-    interrupt_ = signal.number;
-    // The terminal has signalled the ranks too.
-    if (signal.sender != 0) signal_all(signal.number);
+    is_interrupted_ = true;
   }
 
-  Verdict without_a_cause() const {
+  RanksVerdict without_a_cause() const {
     const std::string waiters = fmt::format("{} gave up waiting", describe_ranks(gave_up_));
-    if (running_.empty()) return {.message = waiters};
-    return {.message = fmt::format("{} stalled, and {}", describe_ranks(running_), waiters)};
+    if (running_.empty()) return {.message = waiters, .may_restart = true};
+    return {.message = fmt::format("{} stalled, and {}", describe_ranks(running_), waiters),
+            .may_restart = true};
   }
 
-  void stop(Verdict verdict) {
+  void stop(RanksVerdict verdict) {
     verdict_ = std::move(verdict);
-    signal_all(SIGTERM);
+    for (const int rank : running_) terminate_without_saving(processes_[rank].id());
     deadline_ = Clock::now() + kTimeToTerminate;
   }
 
@@ -154,12 +175,14 @@ class Supervisor {
     for (const Process& process : processes_) process.send_signal(number);
   }
 
-  SignalQueue signals_;  ///< First, so that no rank can end unnoticed.
+  SignalQueue& signals_;
   std::vector<Process> processes_;
   std::vector<int> running_;
-  std::vector<int> gave_up_;  ///< Ranks that exited because of a peer.
-  int interrupt_ = 0;
-  std::optional<Verdict> verdict_;
+  std::vector<int> gave_up_;         ///< Ranks that exited because of a peer.
+  std::optional<int> saved_status_;  ///< That of a rank that has saved at a signal.
+  bool is_interrupted_ = false;
+  SignalRepeats repeats_;
+  std::optional<RanksVerdict> verdict_;
   SignalQueue::Deadline deadline_;
 };
 
@@ -181,9 +204,19 @@ Variables thread_variables(int ranks) {
   return variables;
 }
 
-int run_local_ranks(int ranks, const std::vector<std::string>& arguments) {
+int run_local_ranks(int ranks, const std::vector<std::string>& arguments, int restarts) {
   if (ranks < 1) throw InputError("cannot start {} ranks; use 1 or more", ranks);
-  return Supervisor(ranks, arguments).run();
+  SignalQueue signals;  // First, so that no rank can end unnoticed.
+  for (int restart = 1;; ++restart) {
+    const std::optional<RanksVerdict> verdict = Supervisor(ranks, arguments, signals).run();
+    if (!verdict) return 0;
+    if (!verdict->message.empty()) fmt::print(stderr, "lockstep: {}\n", verdict->message);
+    if (!verdict->may_restart || restart > restarts) return verdict->status;
+    if (const std::optional<int> signal = unread_interrupt(signals)) {
+      return status_after_signal(*signal);
+    }
+    fmt::print(stderr, "lockstep: restart {} of at most {}\n", restart, restarts);
+  }
 }
 
 }  // namespace lockstep

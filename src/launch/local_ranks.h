@@ -6,18 +6,25 @@
 
 namespace lockstep {
 
-/// The exit status of a local rank that stops only because another did. Users never see it.
+// The exit statuses by which a local rank tells its launcher more than 1 would. Users never see
+// them.
+
+/// It stops only because another did.
 inline constexpr int kPeerFailedStatus = 3;
+/// Another start would fail in the same way.
+inline constexpr int kRefusedStatus = 4;
 
 /// The variables that make so many ranks share this machine's cores.
 std::map<std::string, std::string> thread_variables(int ranks);
 
 /// Starts this executable `ranks` times with `arguments` (those after the program's name), each as
 /// one rank of a world on loopback, and waits for them. The ranks share the cores evenly unless
-/// OMP_NUM_THREADS is set. SIGINT, SIGTERM and SIGUSR1 are passed on; a second one kills.
+/// OMP_NUM_THREADS is set. SIGINT, SIGTERM and SIGUSR1 are passed on; the same one again kills.
 ///
 /// When a rank fails the rest are stopped, and one line on standard error names the first to fail.
-/// Returns 0, or 2 if that rank did, or else 1. No rank outlives the call.
-int run_local_ranks(int ranks, const std::vector<std::string>& arguments);
+/// All then start again, up to `restarts` times, unless the cause was a signal, the input or a
+/// refusal. Returns 0; or 128 + the signal that stopped the ranks; or 2 if the first to fail did;
+/// or else 1. No rank outlives the call.
+int run_local_ranks(int ranks, const std::vector<std::string>& arguments, int restarts = 0);
 
 }  // namespace lockstep

@@ -1,34 +1,25 @@
 """Runs of real processes that are stopped, killed and started again."""
 
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from support.runs import LOCKSTEP, lockstep, read_metrics, run_program
+from support.networks import run_isolated
+from support.runs import LOCKSTEP, exported, files_in, lockstep, process_of_rank, read_metrics
 
 NOISY = ["model.config.attention_dropout=0.1", "parallel.shard=2", "eval.every=7"]
 
 
 def losses(output):
     return [(line["step"], line["loss"], line["lr"]) for line in read_metrics(output)]
-
-
-def exported(output):
-    return (output / "export/model.safetensors").read_bytes()
-
-
-def process_of_rank(launcher, rank):
-    for child in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
-        if f"LOCKSTEP_RANK={rank}".encode() in Path(f"/proc/{child}/environ").read_bytes().split(b"\0"):
-            return int(child)
-    raise AssertionError(f"no rank {rank}")
 
 
 def wait_for(launcher, folder, pattern):
@@ -81,14 +72,79 @@ def test_running_a_finished_run_again_changes_nothing(recipe, tmp_path):
     assert (exported(run), (run / "metrics.jsonl").read_text(), (run / "summary.json").read_text()) == before
 
 
-def test_resuming_with_other_mathematics_is_reported(recipe, tmp_path):
+def test_resuming_with_other_mathematics_shows_the_difference_and_takes_a_flag(recipe, tmp_path):
     lockstep("train", recipe)
+    assert "past the end" in lockstep("train", recipe, "train.steps=3", status=1).stderr
     data = tmp_path / "train.jsonl"
     data.write_text(data.read_text() * 2)
-    warnings = lockstep("train", recipe, "train.steps=6", "optimizer.lr=0.5").stderr
-    assert "warning: optimizer.lr: is 0.5, but" in warnings
-    assert 'warning: data.train: is "48 rows' in warnings
-    assert "past the end" in lockstep("train", recipe, "train.steps=3", status=1).stderr
+    changed = [recipe, "train.steps=6", "optimizer.lr=0.5"]
+
+    refusal = lockstep("train", *changed, "--restarts", 1, status=1).stderr
+    assert re.search("error: optimizer.lr: is 0.5, but .* with 0.001; .* --accept-changes", refusal)
+    assert 'error: data.train: is "48 rows' in refusal
+    assert "restart 1" not in refusal
+    assert len(read_metrics(tmp_path / "run")) == 5
+
+    lockstep("check", *changed, "--accept-changes")
+    assert "warning: optimizer.lr: is 0.5, but" in lockstep("train", *changed, "--accept-changes").stderr
+    assert read_metrics(tmp_path / "run")[-1]["lr"] == 0.5
+
+
+def test_edits_that_the_recipe_does_not_show_are_differences_too(recipe, tmp_path):
+    config = json.loads(recipe.read_text())["model"]["config"] | {"rms_norm_eps": 1e-5}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    command = ["train", recipe, "model.config=null", f"model.from={tmp_path / 'config.json'}"]
+    lockstep(*command)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
+    data = tmp_path / "train.jsonl"
+    data.write_text("".join(reversed(data.read_text().splitlines(keepends=True))))
+    refusal = lockstep(*command, "train.steps=6", status=1).stderr
+    assert "rms_norm_eps: is 0.1, but" in refusal
+    assert 'data.train: is "tokens with the checksum' in refusal
+
+
+def test_a_decaying_run_takes_more_steps_without_a_flag(recipe):
+    command = ["train", recipe, "schedule={type: cosine, warmup_steps: 7}"]
+    assert lockstep(*command).stderr.count("warning") == 1
+    assert "follows the longer schedule" in lockstep(*command, "train.steps=9").stderr
+
+
+@pytest.mark.parametrize("adapters", ["null", "{rank: 2}"])
+def test_a_run_resumes_after_its_model_is_gone(recipe, tmp_path, adapters):
+    lockstep("train", recipe, f"output={tmp_path / 'base'}")
+    command = [
+        "train",
+        recipe,
+        "model.config=null",
+        f"model.from={tmp_path / 'base/export'}",
+        f"lora={adapters}",
+    ]
+    lockstep(*command, f"output={tmp_path / 'unbroken'}")
+    lockstep(*command, "train.steps=2")
+    shutil.rmtree(tmp_path / "base")
+    assert "cannot be found" in lockstep(*command, "checkpoint={every: 1, keep: 1}").stderr
+    assert files_in(tmp_path / "run/export") == files_in(tmp_path / "unbroken/export")
+
+
+def test_a_damaged_checkpoint_is_named_kept_and_passed_over(recipe, tmp_path):
+    run = tmp_path / "run"
+    lockstep("train", recipe, "checkpoint.every=1", "eval.every=1")
+    weights, evaluations = exported(run), read_metrics(run, "eval_loss")
+    (run / "checkpoints/step-5/manifest.json").write_text("{")
+    shard = run / "checkpoints/step-4/rank-00000.safetensors"
+    shard.write_bytes(shard.read_bytes()[:-4] + b"flip")
+    damaged = files_in(shard.parent)
+
+    scored = lockstep("eval", recipe, "--json", "--ranks", 2)
+    assert json.loads(scored.stdout)["weights"].endswith("step-3")
+    assert json.loads(scored.stdout)["eval_loss"] == pytest.approx(evaluations[2]["eval_loss"], abs=1e-6)
+    assert files_in(shard.parent) == damaged
+
+    resumed = lockstep("train", recipe)
+    for errors in (scored.stderr, resumed.stderr):
+        assert re.search("step-5: warning.*manifest.json.*\n.*step-4: warning.*rank-00000", errors)
+    assert files_in(run / "checkpoints/step-4.set-aside") == damaged
+    assert exported(run) == weights
 
 
 @pytest.mark.parametrize("change", [["seed=3"], ["model.config.rope_theta=5", "train.steps=6"]])
@@ -125,10 +181,6 @@ def test_an_export_does_not_replace_its_own_source(recipe, tmp_path):
 
 def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):
     # torchrun's store listens on every interface, so it gets a network that reaches nothing.
-    isolated = ["unshare", "--map-root-user", "--net"]
-    ip = shutil.which("ip", path=os.pathsep.join([os.environ["PATH"], "/usr/sbin", "/sbin"]))
-    if not ip or subprocess.run([*isolated, "true"], capture_output=True).returncode != 0:
-        pytest.skip("needs ip and network namespaces")
     one_thread = {**os.environ, "OMP_NUM_THREADS": "1"}
     lockstep("train", recipe, *NOISY, f"output={tmp_path / 'local'}", "--ranks", 2, env=one_thread)
     torchrun = [
@@ -138,8 +190,5 @@ def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):
         "--master-addr=127.0.0.1",
         "--nproc-per-node=2",
     ]
-    with_loopback = ["sh", "-c", '"$0" link set lo up && exec "$@"', ip]
-    run_program(
-        *isolated, *with_loopback, *torchrun, "--no-python", LOCKSTEP, "train", recipe, *NOISY, env=one_thread
-    )
+    run_isolated('"$@"', [*torchrun, "--no-python", LOCKSTEP, "train", recipe, *NOISY])
     assert exported(tmp_path / "run") == exported(tmp_path / "local")

@@ -125,7 +125,7 @@ TEST_P(LocalRanksSignal, IsPassedOn) {
     if (world.rank() == 0) kill(getppid(), GetParam());
     sleep_for_ever();
   });
-  EXPECT_EQ(outcome.status.code, 1);
+  EXPECT_EQ(outcome.status.code, 128 + GetParam());
   EXPECT_THAT(outcome.errors, EndsWith(fmt::format("stopped by signal {} ({})\n", GetParam(),
                                                    strsignal(GetParam()))));
 }

@@ -49,3 +49,20 @@ def read_metrics(output, having="loss"):
     """The lines of a run's metrics.jsonl that have this field: steps, or with "eval_loss" evaluations."""
     lines = (output / "metrics.jsonl").read_text().splitlines()
     return [line for line in map(json.loads, lines) if having in line]
+
+
+def exported(output):
+    return (output / "export/model.safetensors").read_bytes()
+
+
+def files_in(folder):
+    """The content of every file under the folder, by its relative path."""
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def process_of_rank(launcher, rank):
+    """The id of a process that `--ranks` started."""
+    for child in Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split():
+        if f"LOCKSTEP_RANK={rank}".encode() in Path(f"/proc/{child}/environ").read_bytes().split(b"\0"):
+            return int(child)
+    raise AssertionError(f"no rank {rank}")

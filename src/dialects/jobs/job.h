@@ -45,6 +45,7 @@ struct TrainingSettings {
   int64_t replicas = 1;
   int64_t ready_seconds = 900;
   int64_t restarts = 5;  ///< Of each replica.
+  bool accept_changes = false;
   std::optional<std::string> export_link;
   std::optional<double> max_loss;
   std::optional<double> min_accuracy;

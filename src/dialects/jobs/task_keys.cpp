@@ -106,6 +106,7 @@ void add_training(SettingTable& table, TrainingSettings& settings) {
   table.add("replicas", settings.replicas, whole(0, kMostOfANode), {});
   table.add("ready_seconds", settings.ready_seconds, whole(1, kMostSeconds), {});
   table.add("restarts", settings.restarts, whole(0, kMostOfACount), {});
+  table.add("accept_changes", settings.accept_changes, flag(), {});
   table.add("export_link", settings.export_link, optional(text("a path")), {});
   table.add("max_loss", settings.max_loss, optional(real(kAnyNumber)), {});
   table.add("min_accuracy", settings.min_accuracy, optional(real(kZeroToOne)), {});

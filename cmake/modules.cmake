@@ -14,6 +14,9 @@ target_link_libraries(lockstep_plain INTERFACE fmt::fmt nlohmann_json::nlohmann_
 # at::parallel_for is inline: without OpenMP it would run on one thread.
 add_library(lockstep_torch INTERFACE)
 target_link_libraries(lockstep_torch INTERFACE lockstep_plain torch OpenMP::OpenMP_CXX)
+if(TARGET torch_cuda)
+  target_compile_definitions(lockstep_torch INTERFACE LOCKSTEP_CUDA)
+endif()
 
 set(plain_headers ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 set(torch_headers ${plain_headers} <ATen/ATen.h>)

@@ -39,6 +39,6 @@ dependencies:
   - gxx=14
   - mold=2.40
   - ninja=1.13
-  # Tests. No build of PyTorch for CUDA goes with this Python, so the benchmark's peer brings its own
+  # Tests. No build of PyTorch for CUDA goes with these pins: see bench/requirements-cuda.txt
   - gtest=1.18
   - pytest=9

@@ -1,5 +1,7 @@
 #include "comm/backend_group.h"
 
+#include <ATen/ATen.h>
+
 #include <exception>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <utility>
@@ -42,7 +44,9 @@ Work post(c10d::Backend& backend, const Operation& operation) {
 class BackendGroup final : public CheckedGroup {
  public:
   BackendGroup(c10::intrusive_ptr<c10d::Backend> backend, Membership membership)
-      : CheckedGroup(std::move(membership)), backend_(std::move(backend)) {}
+      : CheckedGroup(std::move(membership)), backend_(std::move(backend)) {
+    if (size() == 2) greet_peer();
+  }
   BackendGroup(const BackendGroup&) = delete;
   BackendGroup& operator=(const BackendGroup&) = delete;
 
@@ -56,6 +60,19 @@ class BackendGroup final : public CheckedGroup {
   }
 
  private:
+  /// NCCL connects two ranks at their first message each way, and blocks the host until both have
+  /// made that call. Pipeline stages start their transfers in different orders and rely on not
+  /// blocking, so a pair has its first messages here.
+  void greet_peer() {
+    const at::Device device = backend_->getBoundDeviceId().value_or(at::kCPU);
+    const at::Tensor byte = at::zeros({1}, at::dtype(at::kByte).device(device));
+    for (const int sender : {0, 1}) {
+      const Kind kind = rank() == sender ? Kind::send : Kind::receive;
+      start({.kind = kind, .label = "greeting", .output = byte, .input = byte, .peer = 1 - rank()})
+          .wait();
+    }
+  }
+
   Handle start(Operation operation) override {
     Work work = post(*backend_, operation);
     return Handle(

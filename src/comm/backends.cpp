@@ -57,7 +57,9 @@ c10::intrusive_ptr<c10d::Backend> make_nccl_backend(const c10::intrusive_ptr<c10
                                                     const Membership& membership,
                                                     c10::Device device,
                                                     std::chrono::seconds timeout) {
-  const auto options = c10d::ProcessGroupNCCL::Options::create();
+  // Each group gets a stream of its own. Without priority, its kernels would queue behind the
+  // products that they should overlap.
+  const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
   options->timeout = timeout;
   options->group_name = membership.key;
   options->global_ranks_in_group.assign(membership.members.begin(), membership.members.end());

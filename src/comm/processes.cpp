@@ -19,9 +19,14 @@ at::Device claim_device(DeviceChoice choice, const RankEnvironment& environment)
   const int gpus = at::hasCUDA() ? static_cast<int>(at::getNumGPUs()) : 0;
   if (gpus == 0) {
     if (choice != DeviceChoice::cuda) return at::kCPU;
+    if (!at::detail::getCUDAHooks().isBuilt()) {
+      throw Error(
+          "device is cuda, but this program was built without CUDA; use the one that "
+          "`./run build --cuda` makes, or set device=cpu");
+    }
     throw Error(
-        "device is cuda, but this process sees no GPU or its LibTorch lacks CUDA; use a "
-        "CUDA build on a machine with a GPU, or set device=cpu");
+        "device is cuda, but this process sees no GPU; check nvidia-smi and CUDA_VISIBLE_DEVICES, "
+        "or set device=cpu");
   }
   // With --gpus-per-task, srun shows each task only its own.
   const bool sees_only_its_own = gpus == 1 && environment.launcher == Launcher::srun;

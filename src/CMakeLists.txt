@@ -22,6 +22,9 @@ lockstep_module(ops torch USES plan LINKS hwy::hwy)
 file(GLOB kernels CONFIGURE_DEPENDS ops/cpu/*.cpp)
 set_source_files_properties(${kernels} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+# Alone, so that only it reads CUDA's headers, and a test can link another in its place.
+set_source_files_properties(ops/cuda/generation.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 lockstep_module(parallel torch USES comm ops)
 
 lockstep_module(data torch USES formats)

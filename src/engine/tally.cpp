@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "ops/shape_only.h"
+#include "ops/upload.h"
 
 namespace lockstep {
 
@@ -82,7 +83,7 @@ Counts& operator+=(Counts& total, const Counts& more) {
 Counts summed_over_data(const Counts& own, const Groups& groups) {
   std::vector<int64_t> numbers{own.rows, own.samples, own.tokens};
   numbers.insert(numbers.end(), own.terms.begin(), own.terms.end());
-  const at::Tensor sums = at::tensor(numbers).to(groups.device());
+  const at::Tensor sums = ops::upload(at::tensor(numbers), groups.device());
   groups.along(Axis::data).all_reduce(sums, Reduction::sum, "counts").wait();
   const at::Tensor on_host = ops::read_back(sums);
   const int64_t* sum = on_host.const_data_ptr<int64_t>();
@@ -90,7 +91,7 @@ Counts summed_over_data(const Counts& own, const Groups& groups) {
 }
 
 int64_t largest_over_ranks(int64_t own, const Groups& groups, std::string_view label) {
-  const at::Tensor largest = at::tensor(own).to(groups.device());
+  const at::Tensor largest = ops::upload(at::tensor(own), groups.device());
   groups.along(Axis::world).all_reduce(largest, Reduction::max, label).wait();
   return ops::read_back(largest).item<int64_t>();
 }

@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "models/kv_cache.h"
+#include "ops/upload.h"
 
 namespace lockstep {
 
@@ -40,6 +41,10 @@ const ForwardContext& ForwardContext::without_tensor_ranks() const {
     without_tensor_ranks_->tensor_group_ = &groups_.across_stages({groups_.stage()});
   }
   return *without_tensor_ranks_;
+}
+
+at::Tensor ForwardContext::on_device(const at::Tensor& host) const {
+  return ops::upload(host, groups_.device());
 }
 
 ops::Rotation ForwardContext::rotation(int64_t first_channel) const {

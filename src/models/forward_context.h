@@ -62,7 +62,7 @@ class ForwardContext {
   /// For a block that this rank holds whole: the same, but alone on the tensor axis.
   const ForwardContext& without_tensor_ranks() const;
 
-  at::Tensor on_device(const at::Tensor& host) const { return host.to(groups_.device()); }
+  at::Tensor on_device(const at::Tensor& host) const;
 
   /// For the context tokens, with the model's RoPE or with another.
   ops::Rotation rotation(int64_t first_channel) const;

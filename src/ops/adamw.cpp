@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/arguments.h"
+#include "ops/cuda/fused.h"
 #include "ops/kernels.h"
 
 namespace lockstep::ops {
@@ -16,7 +17,9 @@ void adamw_update(const at::Tensor& weight, const at::Tensor& grad, const at::Te
   check.contiguous("mean", mean, at::kFloat, weight.sizes());
   check.contiguous("variance", variance, at::kFloat, weight.sizes());
   if (step.step < 1) throw Error("adamw_update: steps count from 1, but this is {}", step.step);
-  const auto kernel = pick(backend, weight, cpu::adamw_update, reference::adamw_update);
+  const auto kernel = cuda::serves(backend, weight)
+                          ? cuda::adamw_update
+                          : pick(backend, weight, cpu::adamw_update, reference::adamw_update);
   kernel(grad, step, weight, mean, variance);
 }
 

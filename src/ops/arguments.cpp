@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops {
 namespace {
@@ -104,7 +105,7 @@ Dropout Arguments::dropout(const Dropout& given, int64_t tokens) const {
     throw Error("{}: the dropout rate must be in [0, 1), but is {}", operation_, given.rate);
   }
   Dropout ready = given;
-  if (ready.token_keys.defined()) ready.token_keys = ready.token_keys.to(device_).contiguous();
+  if (ready.token_keys.defined()) ready.token_keys = upload(ready.token_keys, device_).contiguous();
   tensor("token_keys", ready.token_keys, at::kLong, {tokens});
   return ready;
 }

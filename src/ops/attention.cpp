@@ -7,7 +7,9 @@
 
 #include "base/error.h"
 #include "ops/arguments.h"
+#include "ops/attention_output.h"
 #include "ops/autograd.h"
+#include "ops/cuda/fused.h"
 #include "ops/kernels.h"
 #include "ops/shape_only.h"
 
@@ -88,6 +90,17 @@ AttentionResult attention(const at::Tensor& q, const at::Tensor& k, const at::Te
   return {
       .output = joined[0],
       .max_logits = queries > 0 ? maxima.amax(1) : at::full({heads}, kNoLogit, maxima.options())};
+}
+
+at::Tensor attention_output(const at::Tensor& q, const at::Tensor& k, const at::Tensor& v,
+                            const AttentionOptions& options, Backend backend) {
+  if (cuda::serves(backend, q)) {
+    const AttentionOptions ready = checked(q, k, v, options);
+    if (const auto documents = cuda::flash_mask({q, k, v}, ready, cuda::generation(q))) {
+      return cuda::flash_attention(q, k, v, *documents, ready.scale);
+    }
+  }
+  return attention(q, k, v, options, backend).output;
 }
 
 }  // namespace lockstep::ops

@@ -11,6 +11,7 @@
 #include "ops/kernels.h"
 #include "ops/product.h"
 #include "ops/shape_only.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops {
 namespace {
@@ -39,7 +40,8 @@ Targets find_targets(const at::Tensor& labels, const HeadLossOptions& options, c
     positions.push_back(position);
     columns.push_back(values[position] - options.first_row);
   }
-  return {at::tensor(positions, at::kLong).to(device), at::tensor(columns, at::kLong).to(device)};
+  return {upload(at::tensor(positions, at::kLong), device),
+          upload(at::tensor(columns, at::kLong), device)};
 }
 
 int64_t chunk_size(int64_t targets, const HeadLossOptions& options) {

@@ -7,6 +7,7 @@
 #include "ops/autograd.h"
 #include "ops/kernels.h"
 #include "ops/product.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops {
 
@@ -48,7 +49,7 @@ at::Tensor embedding(const at::Tensor& ids, const Weight& weight, int64_t first_
   check.activation("weight", weight.value, {kAny, kAny});
   check.weight("weight", weight, weight.value.scalar_type(), {kAny, kAny});
   Arguments("embedding", ids).tensor("ids", ids, at::kLong, {kAny});
-  const at::Tensor rows = (ids.to(weight.value.device()) - first_row).contiguous();
+  const at::Tensor rows = (upload(ids, weight.value.device()) - first_row).contiguous();
   const auto forward = [&] {
     at::Tensor y = at::empty({rows.size(0), weight.value.size(1)}, weight.value.options());
     pick(backend, y, cpu::look_up, reference::look_up)(weight.value, rows, y);

@@ -6,6 +6,7 @@
 
 #include "ops/arguments.h"
 #include "ops/autograd.h"
+#include "ops/cuda/fused.h"
 #include "ops/kernels.h"
 
 namespace lockstep::ops {
@@ -24,14 +25,18 @@ at::Tensor normalise(const at::Tensor& x, const std::function<Weight()>& gain, d
   const at::Tensor reciprocal = empty_fp32({input.size(0), input.size(1)}, x);
   const auto forward = [&] {
     at::Tensor y = at::empty(x.sizes(), x.options());
-    const auto kernel = pick(backend, x, cpu::rms_norm, reference::rms_norm);
+    const auto kernel = cuda::serves(backend, x)
+                            ? cuda::rms_norm
+                            : pick(backend, x, cpu::rms_norm, reference::rms_norm);
     kernel(input, factors.value, eps, with_heads(y), reciprocal);
     return y;
   };
   return differentiable(x, forward, [input, reciprocal, gain, backend](const at::Tensor& grad) {
     const Weight weight = gain();
     at::Tensor x_grad = at::empty(grad.sizes(), grad.options());
-    const auto kernel = pick(backend, grad, cpu::rms_norm_backward, reference::rms_norm_backward);
+    const auto kernel = cuda::serves(backend, grad) ? cuda::rms_norm_backward
+                                                    : pick(backend, grad, cpu::rms_norm_backward,
+                                                           reference::rms_norm_backward);
     kernel(input, weight.value, reciprocal, with_heads(grad.contiguous()), with_heads(x_grad),
            weight.grad);
     return x_grad;

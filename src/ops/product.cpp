@@ -10,6 +10,7 @@
 #include <atomic>
 #include <numeric>
 
+#include "ops/cuda/fused.h"
 #include "ops/shape_only.h"
 #include "ops/thin_product.h"
 
@@ -44,6 +45,10 @@ struct Group {
     return weight.narrow(0, index * block_rows, block_rows);
   }
 };
+
+at::Tensor blocks_of(const Weight& weight, const RowGroups& groups) {
+  return weight.value.unflatten(0, {std::ssize(groups), -1});
+}
 
 /// Gives whole groups to the threads, largest first. No result depends on who takes which.
 void spread_over_threads(std::vector<Group> groups, c10::function_ref<void(const Group&)> body) {
@@ -107,6 +112,9 @@ void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor&
 }
 
 at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& weight) {
+  if (cuda::has_grouped_product(x, groups, weight.value, cuda::generation(x))) {
+    return cuda::grouped_product(x, groups, blocks_of(weight, groups).mT());
+  }
   at::Tensor y = at::empty({x.size(0), weight.value.size(0) / std::ssize(groups)}, x.options());
   const bool is_decoding = x.is_cpu() && c10::InferenceMode::is_enabled();
   for_each_group(groups, weight.value, [&](const Group& group) {
@@ -122,6 +130,9 @@ at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& w
 
 at::Tensor project_input_grad(const at::Tensor& y_grad, const RowGroups& groups,
                               const Weight& weight) {
+  if (cuda::has_grouped_product(y_grad, groups, weight.value, cuda::generation(y_grad))) {
+    return cuda::grouped_product(y_grad, groups, blocks_of(weight, groups));
+  }
   at::Tensor x_grad = at::empty({y_grad.size(0), weight.value.size(1)}, y_grad.options());
   for_each_group(groups, weight.value, [&](const Group& group) {
     multiply(group.rows(y_grad), group.block(weight.value), group.rows(x_grad));
@@ -129,6 +140,8 @@ at::Tensor project_input_grad(const at::Tensor& y_grad, const RowGroups& groups,
   return x_grad;
 }
 
+// A GPU's grouped product would round the gradient to bf16, so this always takes the groups in
+// turn.
 void project_weight_grad(const at::Tensor& x, const at::Tensor& y_grad, const RowGroups& groups,
                          const Weight& weight) {
   for_each_group(groups, weight.grad, [&](const Group& group) {

@@ -1,6 +1,7 @@
 #include "ops/shape_only.h"
 
 #include <ATen/ATen.h>
+#include <ATen/record_function.h>
 
 #include <utility>
 
@@ -26,6 +27,7 @@ void count_flops(const at::Tensor& tensor, double flops) {
 }
 
 at::Tensor read_back(const at::Tensor& tensor) {
+  RECORD_USER_SCOPE("read back");
   return tensor.is_meta() ? at::zeros(tensor.sizes(), tensor.dtype()) : tensor.cpu();
 }
 

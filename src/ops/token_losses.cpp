@@ -11,6 +11,7 @@
 #include "ops/product.h"
 #include "ops/shape_only.h"
 #include "ops/token_loss_kernels.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops {
 namespace {
@@ -54,7 +55,7 @@ class ChunkScorer {
 
  private:
   at::Tensor on_device(const std::vector<int64_t>& numbers) const {
-    return at::tensor(numbers, at::kLong).to(hidden_.device());
+    return upload(at::tensor(numbers, at::kLong), hidden_.device());
   }
 
   at::Tensor on_device(std::span<const ScoredRow> chunk, int64_t ScoredRow::* field) const {

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/shape_only.h"
+
 namespace lockstep {
 namespace {
 
@@ -67,7 +69,7 @@ ExpertTraffic ExpertTraffic::agree(const ExpertLoad& load, Group& group, const s
   table[kSent].view({-1}).copy_(counts);
   const std::vector<int64_t> one_row_each(group.size(), 1);
   group.all_to_all(table[kReceived], table[kSent], one_row_each, one_row_each, label).wait();
-  return ExpertTraffic(table.is_meta() ? assumed_table(load, group) : table.cpu());
+  return ExpertTraffic(table.is_meta() ? assumed_table(load, group) : ops::read_back(table));
 }
 
 Exchange ExpertTraffic::dispatch(Group& group, std::string label) const {

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "ops/attention_output.h"
 #include "ops/cached_attention.h"
 #include "ops/routing.h"
 #include "parallel/collectives.h"
@@ -131,18 +132,16 @@ at::Tensor CausalAttention::with_traded_heads(const Qkv& inputs, Heads heads,
 at::Tensor CausalAttention::attend(const Qkv& inputs, Tokens queries, Heads heads,
                                    std::vector<Statistic>& statistics,
                                    const ForwardContext& context) const {
-  const ops::AttentionResult result =
-      ops::attention(inputs.q, inputs.k, inputs.v,
-                     {.mask = context.batch().causal_mask(queries, window_),
-                      .scale = scale_,
-                      .dropout = context.dropout(dropout_, label_, queries),
-                      .first_head = heads.first});
-  if (reports_logits_) {
-    const at::Tensor of_all_heads = at::full({heads.total}, -std::numeric_limits<float>::infinity(),
-                                             result.max_logits.options());
-    of_all_heads.narrow(0, heads.first, inputs.q.size(1)).copy_(result.max_logits);
-    statistics.push_back({max_logits_, of_all_heads, Reduction::max});
-  }
+  const ops::AttentionOptions options{.mask = context.batch().causal_mask(queries, window_),
+                                      .scale = scale_,
+                                      .dropout = context.dropout(dropout_, label_, queries),
+                                      .first_head = heads.first};
+  if (!reports_logits_) return ops::attention_output(inputs.q, inputs.k, inputs.v, options);
+  const ops::AttentionResult result = ops::attention(inputs.q, inputs.k, inputs.v, options);
+  const at::Tensor of_all_heads =
+      at::full({heads.total}, -std::numeric_limits<float>::infinity(), result.max_logits.options());
+  of_all_heads.narrow(0, heads.first, inputs.q.size(1)).copy_(result.max_logits);
+  statistics.push_back({max_logits_, of_all_heads, Reduction::max});
   return result.output;
 }
 

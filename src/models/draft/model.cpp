@@ -11,6 +11,7 @@
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "ops/swiglu.h"
+#include "ops/upload.h"
 
 namespace lockstep {
 
@@ -79,8 +80,8 @@ ops::Rotation DraftModel::rotation_at(const std::vector<int64_t>& positions,
   const RopeConfig& rope = config_.rope;
   const at::Tensor angles =
       at::outer(at::tensor(positions, at::kLong).to(at::kFloat), at::tensor(rope.frequencies));
-  return {.cos = angles.cos().mul_(rope.amplitude).to(device),
-          .sin = angles.sin().mul_(rope.amplitude).to(device)};
+  return {.cos = ops::upload(angles.cos().mul_(rope.amplitude), device),
+          .sin = ops::upload(angles.sin().mul_(rope.amplitude), device)};
 }
 
 BlockSight DraftModel::sight_of(const std::vector<Range>& contexts, int64_t slots,

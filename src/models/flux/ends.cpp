@@ -7,6 +7,7 @@
 
 #include "models/flux/units.h"
 #include "ops/diffusion.h"
+#include "ops/upload.h"
 
 namespace lockstep::flux {
 namespace {
@@ -19,7 +20,8 @@ at::Tensor time_features(const at::Tensor& times) {
   constexpr double kTimeScale = 1000;
   const at::Tensor exponents =
       at::arange(kTimeFrequencies, at::kFloat) * -std::log(kLongestPeriod) / kTimeFrequencies;
-  const at::Tensor angles = (times * kTimeScale).unsqueeze(1) * exponents.exp().to(times.device());
+  const at::Tensor angles =
+      (times * kTimeScale).unsqueeze(1) * ops::upload(exponents.exp(), times.device());
   return at::cat({angles.cos(), angles.sin()}, 1);
 }
 

@@ -7,7 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "ops/attention.h"
+#include "ops/attention_output.h"
+#include "ops/upload.h"
 #include "parallel/collectives.h"
 #include "plan/degrees.h"
 
@@ -40,8 +41,8 @@ Pass::Pass(const ParamStore& store, const Groups& groups, const Sequence& sequen
       tensor_group_(groups.along(Axis::tensor)),
       sequence_(sequence),
       samples_(samples),
-      rotation_{rotation.cos.to(groups.device()), rotation.sin.to(groups.device()),
-                rotation.pairing} {}
+      rotation_{ops::upload(rotation.cos, groups.device()),
+                ops::upload(rotation.sin, groups.device()), rotation.pairing} {}
 
 int64_t Pass::share_size(int64_t tokens) const { return divide_up(tokens, tensor_group_.size()); }
 
@@ -83,7 +84,7 @@ at::Tensor Pass::attend(const at::Tensor& q, const at::Tensor& k, const at::Tens
                           .end = std::vector<int32_t>(q.size(0), static_cast<int32_t>(k.size(0)))};
   const ops::AttentionOptions options{.mask = std::make_shared<ops::KeyRanges>(std::move(all_keys)),
                                       .scale = 1 / std::sqrt(static_cast<double>(q.size(2)))};
-  return ops::attention(q, k, v, options).output.view({q.size(0), samples_, -1});
+  return ops::attention_output(q, k, v, options).view({q.size(0), samples_, -1});
 }
 
 }  // namespace lockstep::flux

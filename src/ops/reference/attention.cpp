@@ -6,6 +6,7 @@
 #include "ops/kernels.h"
 #include "ops/reference/random.h"
 #include "ops/span.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops::reference {
 namespace {
@@ -56,8 +57,8 @@ class Scores {
   Scores(const AttentionRows& rows, const AttentionOptions& options)
       : rows_(rows),
         options_(options),
-        begin_(at::tensor(options.mask->begin, at::kInt).to(rows.q.device(), at::kLong)),
-        end_(at::tensor(options.mask->end, at::kInt).to(rows.q.device(), at::kLong)) {}
+        begin_(upload(at::tensor(options.mask->begin, at::kInt), rows.q.device()).to(at::kLong)),
+        end_(upload(at::tensor(options.mask->end, at::kInt), rows.q.device()).to(at::kLong)) {}
 
   at::Tensor logits(const Block& block) const {
     const at::Tensor products = at::bmm(block.read(rows_.q), block.key_rows(rows_.k).mT());

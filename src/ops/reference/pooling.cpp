@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ops/kernels.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops::reference {
 namespace {
@@ -19,7 +20,7 @@ class PoolSlots {
       firsts.push_back(window.first_token);
       follows.push_back(window.follows_another ? 1 : 0);
     }
-    const at::Tensor first = at::tensor(firsts).to(x.device()).unsqueeze(1);
+    const at::Tensor first = upload(at::tensor(firsts), x.device()).unsqueeze(1);
     const at::Tensor slot = at::arange(series_ * size_, first.options());
     const at::Tensor offset = slot - ((series_ - 1) * size_);
     const at::Tensor token = (first + offset).clamp(0, x.size(0) - 1);
@@ -30,7 +31,7 @@ class PoolSlots {
     values = by_window(rows.index_select(0, value_rows_));
     const at::Tensor gates = by_window(rows.index_select(0, value_rows_ + series_)) + by_slot(bias);
     const at::Tensor is_absent =
-        (offset < 0) & (at::tensor(follows).to(x.device()).unsqueeze(1) == 0);
+        (offset < 0) & (upload(at::tensor(follows), x.device()).unsqueeze(1) == 0);
     shares = gates.masked_fill(is_absent.unsqueeze(2), -std::numeric_limits<float>::infinity())
                  .softmax(1);
   }

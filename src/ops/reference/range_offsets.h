@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ops/span.h"
+#include "ops/upload.h"
 
 namespace lockstep::ops::reference {
 
@@ -14,7 +15,7 @@ struct RangeOffsets {
       : keys(keys_seen(ranges, queries)) {
     const auto column = [&](const std::vector<int32_t>& bounds) {
       const at::ArrayRef<int32_t> part(&bounds[queries.first], queries.count);
-      return at::tensor(part, at::kInt).to(device, at::kLong).unsqueeze(1);
+      return upload(at::tensor(part, at::kInt), device).to(at::kLong).unsqueeze(1);
     };
     const at::Tensor begin = column(ranges.begin);
     lengths = (column(ranges.end) - begin).clamp_min_(0);

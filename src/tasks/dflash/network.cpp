@@ -9,6 +9,7 @@
 #include "models/blocks/block.h"
 #include "ops/linear.h"
 #include "ops/norm.h"
+#include "ops/upload.h"
 #include "tasks/dflash/objective.h"
 
 namespace lockstep::dflash {
@@ -51,7 +52,7 @@ class Network::Bound final : public MicroBatch {
 
  private:
   void embed(Flow& flow) const {
-    const at::Tensor ids = at::tensor(blocks_.inputs(), at::kLong).to(device_);
+    const at::Tensor ids = ops::upload(at::tensor(blocks_.inputs(), at::kLong), device_);
     flow.bundle[kHidden] = ops::embedding(ids, weights_(network_.part_.ends.embedding), 0);
   }
 

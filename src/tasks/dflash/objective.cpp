@@ -6,6 +6,7 @@
 #include <string>
 
 #include "models/blocks/block.h"
+#include "ops/upload.h"
 
 namespace lockstep::dflash {
 namespace {
@@ -16,7 +17,7 @@ constexpr const char* kSlotTargets = "slot_targets";
 at::Tensor target_mask(const std::vector<ops::ScoredRow>& scored, const at::Tensor& hidden) {
   std::vector<float> mask(hidden.size(0));
   for (const ops::ScoredRow& slot : scored) mask[slot.row] = 1;
-  return at::tensor(mask).to(hidden.device());
+  return ops::upload(at::tensor(mask), hidden.device());
 }
 
 /// Null where there was no target.
@@ -34,12 +35,12 @@ at::Tensor slot_weights(const at::Tensor& has_target, const at::Tensor& probabil
   if (settings.weights == SlotWeights::decay) {
     if (settings.decay == 0) return has_target;
     const at::Tensor distances = (at::arange(slots, at::kFloat) - 1).clamp_min(0);
-    return has_target * (distances / -settings.decay).exp().to(has_target.device());
+    return has_target * ops::upload((distances / -settings.decay).exp(), has_target.device());
   }
   // D-PACE: a slot weighs as much as the expected length of acceptance that depends on it.
   const at::Tensor passes_on = 1 + (has_target * (1 - settings.dpace_alpha) * (probabilities - 1));
   const at::Tensor reached = passes_on.cumprod(1) * has_target;
-  const at::Tensor from_here_on = at::ones({slots, slots}).tril().to(has_target.device());
+  const at::Tensor from_here_on = ops::upload(at::ones({slots, slots}).tril(), has_target.device());
   return reached.mm(from_here_on) * has_target;
 }
 

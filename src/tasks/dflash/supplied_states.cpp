@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "models/language_model.h"
+#include "ops/upload.h"
 #include "tasks/dflash/state_source.h"
 
 namespace lockstep::dflash {
@@ -32,10 +33,9 @@ class SuppliedReading final : public StateReading {
             "make all states with the same program");
       }
       states.final_state = own.final_state;
-      states.tapped.narrow(0, first, length)
-          .view({length, taps_, width_})
-          .copy_(own.planes.narrow(1, 0, taps_));
-      states.last.narrow(0, first, length).copy_(own.planes.select(1, taps_));
+      ops::upload_into(states.tapped.narrow(0, first, length).view({length, taps_, width_}),
+                       own.planes.narrow(1, 0, taps_));
+      ops::upload_into(states.last.narrow(0, first, length), own.planes.select(1, taps_));
       first += length;
     }
     for (const Sample& sample : request_.upcoming) supplier_.expect(sample);

@@ -7,6 +7,7 @@
 
 #include "models/flux/units.h"
 #include "ops/diffusion.h"
+#include "ops/upload.h"
 
 namespace lockstep::flux {
 namespace {
@@ -22,10 +23,10 @@ struct Encodings {
         logvar(at::empty(mean.sizes(), mean.options())) {}
 
   void put(int64_t place, const FluxSample& sample) const {
-    t5.select(1, place).copy_(sample.t5);
-    clip[place].copy_(sample.clip);
-    mean[place].copy_(sample.mean);
-    logvar[place].copy_(sample.logvar);
+    ops::upload_into(t5.select(1, place), sample.t5);
+    ops::upload_into(clip[place], sample.clip);
+    ops::upload_into(mean[place], sample.mean);
+    ops::upload_into(logvar[place], sample.logvar);
   }
 
   void clear_from(int64_t place) const {
@@ -76,7 +77,7 @@ at::Tensor Draws::normals(std::string_view what, const Range& samples, int64_t c
   for (int64_t sample = samples.begin; sample < samples.end; ++sample) {
     keys.push_back(static_cast<int64_t>(of_samples.bits(sample)));
   }
-  return ops::normal_draws(at::tensor(keys).to(device), count);
+  return ops::normal_draws(ops::upload(at::tensor(keys), device), count);
 }
 
 at::Tensor Draws::noise(const Range& samples, int64_t count, at::Device device) const {
@@ -130,7 +131,7 @@ Batch make_batch(const BatchRequest& request, const Recipe& recipe, const FluxSh
 
   const at::Tensor clean = clean_latents(stored, recipe.flux, draws, request.rows);
   const at::Tensor noise = draws.noise(request.rows, clean[0].numel(), clean.device());
-  const at::Tensor t = at::tensor(times).to(clean.device());
+  const at::Tensor t = ops::upload(at::tensor(times), clean.device());
   batch.target = as_patches(noise.view_as(clean) - clean);
   const at::Tensor noisy = as_patches(clean) + (t.unsqueeze(1) * batch.target);
   batch.inputs = {{kNoisyLatents, noisy.to(options)},

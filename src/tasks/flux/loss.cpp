@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "models/flux/units.h"
+#include "ops/upload.h"
 
 namespace lockstep::flux {
 namespace {
@@ -34,7 +35,7 @@ void score(Flow& flow, const Batch& batch, const Range& tokens,
     term.root_gradient = (errors * (2 * *gradient_scale / elements)).to(velocities.scalar_type());
     return;
   }
-  const at::Tensor table = timestep_table(batch.timesteps).to(losses.device());
+  const at::Tensor table = ops::upload(timestep_table(batch.timesteps), losses.device());
   flow.counters[kTimestepLosses] = (table * losses.slice(0, 0, batch.real_samples)).sum(1);
   // Of the tensor ranks, the one with a sample's first token counts it.
   if (tokens.begin == 0) flow.counters[kTimestepCounts] = table.sum(1);

@@ -91,7 +91,7 @@ void unpack_heads_backward(const PackedHeads& packed, const Tensors& qkv_grads, 
     x_grad.chunk(3, 2)[part].copy_(of_rows);
     sums.slice(0, 0, columns)
         .chunk(3)[part]
-        .copy_(of_rows.sum({0, 1}, /*keepdim=*/false, at::kFloat));
+        .copy_(of_rows.flatten(0, 1).sum(0, /*keepdim=*/false, at::kFloat));
   }
 }
 

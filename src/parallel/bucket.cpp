@@ -26,6 +26,20 @@ int64_t lay_out(std::vector<Bucket::Member>& members) {
   return size;
 }
 
+/// The members' `parts`, each [shards, padded size], at their offsets in [shards, flat size].
+at::Tensor side_by_side(const std::vector<Bucket::Member>& members,
+                        const std::vector<at::Tensor>& parts, int64_t flat_size) {
+  if (parts.front().size(1) == flat_size) return parts.front();
+  at::Tensor joined = at::empty({parts.front().size(0), flat_size}, parts.front().options());
+  for (size_t index = 0; index < members.size(); ++index) {
+    const int64_t end = members[index].offset + padded_size(members[index]);
+    const int64_t next = index + 1 < members.size() ? members[index + 1].offset : flat_size;
+    joined.slice(1, members[index].offset, end).copy_(parts[index]);
+    if (end < next) joined.slice(1, end, next).zero_();
+  }
+  return joined;
+}
+
 }  // namespace
 
 at::ScalarType dtype_of(Precision precision) {
@@ -122,12 +136,8 @@ void Bucket::open_gradients() {
 }
 
 void Bucket::start_scatter() {
-  const at::Tensor by_rank = at::zeros({shards_, grads_.numel()}, grads_.options());
-  for (size_t index = 0; index < members_.size(); ++index) {
-    const Member& member = members_[index];
-    by_rank.narrow(1, member.offset, padded_size(member)).copy_(whole_grads_[index]);
-    member.weight->grad.reset();
-  }
+  const at::Tensor by_rank = side_by_side(members_, whole_grads_, grads_.numel());
+  for (const Member& member : members_) member.weight->grad.reset();
   whole_grads_.clear();
   scattered_ = at::empty_like(grads_);
   scatter_ = groups_.along(axes_.shard).reduce_scatter(scattered_, by_rank, label_);

@@ -81,6 +81,8 @@ void ParamStore::release(UnitId unit) {
 
 void ParamStore::begin_step(int micro_batches) {
   for (Entry& entry : entries_) {
+    // Otherwise a tied embedding would be gathered three times a micro-batch.
+    if (entry.units > 1) entry.bucket.request();
     if (!entry.bucket.has_gradients()) continue;
     entry.bucket.zero_gradients();
     entry.backward_passes_left = entry.units * micro_batches;
@@ -99,9 +101,10 @@ void ParamStore::end_backward(UnitId unit) {
     Bucket& bucket = entry->bucket;
     if (!bucket.has_gradients()) continue;
     const bool is_last = --entry->backward_passes_left == 0;
+    const bool ends_micro_batch = entry->backward_passes_left % entry->units == 0;
     if (!bucket.is_sharded()) {
       if (is_last) bucket.start_replica_sum();
-    } else if (is_last || accumulation_ == Accumulation::sharded) {
+    } else if (is_last || (ends_micro_batch && accumulation_ == Accumulation::sharded)) {
       bucket.start_scatter();
       scatters_.push_back({&bucket, is_last});
     }
@@ -118,6 +121,7 @@ void ParamStore::finish_scatter() {
 void ParamStore::finish_step() {
   finish_scatter();
   for (Entry& entry : entries_) {
+    if (entry.units > 1) entry.bucket.release();
     if (entry.bucket.has_gradients()) entry.bucket.finish_sums();
   }
 }

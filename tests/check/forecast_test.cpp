@@ -86,6 +86,24 @@ TEST_F(Forecasts, EveryAxisAndRecomputeIsAsMeasuredOnEachStage) {
   }
 }
 
+TEST_F(Forecasts, ATiedEmbeddingIsGatheredOnceAStepAndScatteredOnceAMicroBatch) {
+  for (const std::string accumulation : {"sharded", "whole"}) {
+    SCOPED_TRACE(accumulation);
+    const TinyRun run = prepare_wide("llama",
+                                     {"model.config.tie_word_embeddings=true", "parallel.shard=2",
+                                      "parallel.accumulation=" + accumulation},
+                                     2);
+    expect_as_measured(run);
+    const Forecast forecast = forecast_of(run);
+    std::map<Operation::Kind, int> calls;
+    for (const auto& call : forecast.first_ranks.front().recording.calls) {
+      if (call->label == "embedding.weight") ++calls[call->kind];
+    }
+    EXPECT_EQ(calls[Operation::Kind::all_gather], 1);
+    EXPECT_EQ(calls[Operation::Kind::reduce_scatter], accumulation == "whole" ? 1 : 6);
+  }
+}
+
 TEST_F(Forecasts, TheWorstCaseIsWhatOneOverloadedRankTakes) {
   // Every layer routes by the token's id, and id 0 leads to the first rank's experts.
   const Json row{{"input_ids", std::vector<int>(64, 0)}};

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/safetensors_header.h"
 
 namespace lockstep {
 namespace {
@@ -192,6 +193,12 @@ std::string write_header(const Path& path, const std::vector<TensorInfo>& tensor
 
 }  // namespace
 
+std::string safetensors_header(const Path& path, const std::vector<TensorInfo>& tensors) {
+  const std::string table = write_header(path, tensors);
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{table.size()});
+  return std::string(length.begin(), length.end()) + table;
+}
+
 std::string_view dtype_name(at::ScalarType dtype) {
   for (const auto& [name, known] : kDtypes) {
     if (known == dtype) return name;
@@ -245,10 +252,8 @@ at::Tensor SafetensorsFile::view(const std::string& name) const {
 SafetensorsWriter::SafetensorsWriter(Path path, std::vector<TensorInfo> tensors)
     : path_(std::move(path)),
       tensors_(std::move(tensors)),
-      header_(write_header(path_, tensors_)),
+      header_(safetensors_header(path_, tensors_)),
       file_(path_) {
-  const uint64_t length = header_.size();
-  write(std::as_bytes(std::span(&length, 1)));
   write(std::as_bytes(std::span(header_)));
   skip_complete_tensors();
 }

@@ -40,7 +40,7 @@ class CheckpointWriter {
   /// Publishes the save in flight if all ranks have written it. Call it after every step.
   void poll();
 
-  /// Waits for the save in flight, and publishes it.
+  /// Waits for the save in flight, publishes it, and waits until older ones are removed.
   void finish();
 
   /// How many checkpoints this writer has published.
@@ -53,12 +53,14 @@ class CheckpointWriter {
     std::shared_future<std::vector<SavedFile>> files;  ///< None if this rank owns nothing.
   };
 
+  void publish_pending();
   void publish_step(Manifest manifest) const;
 
   Path folder_;
   CheckpointSettings settings_;
   CheckpointContext context_;
   std::optional<Pending> pending_;
+  std::future<void> pruning_;  ///< On rank 0: removing a large file takes seconds.
   int64_t saved_ = 0;
 };
 

@@ -37,6 +37,11 @@ std::vector<SavedParam> describe_params(const CheckpointContext& context,
   return kept;
 }
 
+template <typename Future>
+bool is_ready(const Future& future) {
+  return future.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
+}
+
 }  // namespace
 
 CheckpointWriter::CheckpointWriter(Path checkpoints_folder, const CheckpointSettings& settings,
@@ -74,16 +79,20 @@ void CheckpointWriter::save(const Progress& progress, const std::vector<StateTen
 }
 
 void CheckpointWriter::poll() {
+  if (pruning_.valid() && is_ready(pruning_)) pruning_.get();
   if (!pending_) return;
-  const bool is_writing =
-      pending_->files.wait_for(std::chrono::seconds(0)) != std::future_status::ready;
+  const bool is_writing = !is_ready(pending_->files);
   // A failed write ends the run now, not when the slowest rank is done.
   if (!is_writing) pending_->files.get();
-  if (!holds_on_any_rank(context_.groups, is_writing, "checkpoint progress")) finish();
+  if (!holds_on_any_rank(context_.groups, is_writing, "checkpoint progress")) publish_pending();
 }
 
 void CheckpointWriter::finish() {
-  if (!pending_) return;
+  if (pending_) publish_pending();
+  if (pruning_.valid()) pruning_.get();
+}
+
+void CheckpointWriter::publish_pending() {
   Pending pending = std::move(*pending_);
   pending_.reset();
   std::vector<SavedFile> files = gather_files(context_.groups, pending.files.get());
@@ -92,7 +101,11 @@ void CheckpointWriter::finish() {
                       .files = std::move(files),
                       .params = std::move(pending.params)};
     publish_step(std::move(manifest));
-    prune(folder_, settings_.keep);
+    if (settings_.async) {
+      pruning_ = std::async(std::launch::async, prune, folder_, settings_.keep);
+    } else {
+      prune(folder_, settings_.keep);
+    }
   }
   context_.groups.barrier("checkpoint published");
   ++saved_;

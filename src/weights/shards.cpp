@@ -7,7 +7,10 @@
 #include <functional>
 #include <utility>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/uncached_file.h"
+#include "formats/safetensors_header.h"
 #include "weights/gather.h"
 
 namespace lockstep {
@@ -47,10 +50,22 @@ std::optional<SavedFile> write_shard(const Path& folder, int rank,
     header.push_back({.name = name, .dtype = values.scalar_type(), .shape = values.sizes().vec()});
   }
   SavedFile file{.name = shard_name(rank)};
-  SafetensorsWriter writer(folder / file.name, std::move(header));
-  for (const OwnedTensor& tensor : tensors) writer.append(tensor.values);
-  file.checksum = writer.finish();
-  file.bytes = static_cast<int64_t>(std::filesystem::file_size(folder / file.name));
+  const std::string start = safetensors_header(folder / file.name, header);
+  // An asynchronous save shares the cores with training.
+  UncachedFile output(folder / file.name);
+  RunningChecksum sum;
+  const auto write = [&](std::span<const std::byte> bytes) {
+    output.write(bytes);
+    sum.add(bytes);
+    file.bytes += std::ssize(bytes);
+  };
+  write(std::as_bytes(std::span(start)));
+  for (const OwnedTensor& tensor : tensors) {
+    const at::Tensor values = tensor.values.cpu().contiguous();
+    write({static_cast<const std::byte*>(values.const_data_ptr()), values.nbytes()});
+  }
+  output.finish();
+  file.checksum = sum.value();
   return file;
 }
 

@@ -109,6 +109,19 @@ TEST(Checkpoint, AnAsynchronousSaveIgnoresLaterChanges) {
   });
 }
 
+TEST(Checkpoint, AsynchronousSavesLeaveOnlyTheNewest) {
+  const Scratch scratch;
+  on_ranks({.tensor = 2}, [&](const ToyRank& rank) {
+    CheckpointWriter writer(scratch.path(), {.keep = 2, .async = true}, rank.context());
+    for (int step = 1; step <= 4; ++step) {
+      writer.save({.step = step}, rank.state());
+      while (writer.saved() < step) writer.poll();
+    }
+    writer.finish();
+    if (rank.groups.rank() == 0) EXPECT_EQ(names_in(scratch.path()), (Names{"step-3", "step-4"}));
+  });
+}
+
 TEST(Checkpoint, AFullDiskOnOneRankFailsTheRunAndSparesTheLastSave) {
   for (const bool async : {false, true}) {
     const Scratch scratch;

@@ -34,7 +34,7 @@ void rms_norm(In x, In weight, double eps, Out y, Out reciprocal) {
 
 void rms_norm_backward(In x, In weight, In reciprocal, In y_grad, Out x_grad, Out weight_grad) {
   const at::Tensor normed = x * reciprocal.unsqueeze(2);
-  if (weight_grad.defined()) weight_grad.add_((y_grad * normed).sum({0, 1}));
+  if (weight_grad.defined()) weight_grad.add_((y_grad * normed).sum(at::IntArrayRef{0, 1}));
   const at::Tensor normed_grad = y_grad * weight;
   const at::Tensor along_x = (normed_grad * normed).mean(2, /*keepdim=*/true);
   x_grad.copy_((normed_grad - (normed * along_x)) * reciprocal.unsqueeze(2));

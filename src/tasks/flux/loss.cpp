@@ -27,7 +27,7 @@ void score(Flow& flow, const Batch& batch, const Range& tokens,
   const auto elements = static_cast<double>(batch.target.size(0) * batch.target.size(2));
   const at::Tensor errors = velocities.detach() - batch.target.slice(0, tokens.begin, tokens.end);
   errors.slice(1, batch.real_samples).zero_();
-  const at::Tensor losses = (errors * errors).to(at::kDouble).sum({0, 2}) / elements;
+  const at::Tensor losses = (errors * errors).to(at::kDouble).sum(at::IntArrayRef{0, 2}) / elements;
 
   Term& term = flow.terms.emplace_back(Term{.name = kLossTerm, .sum = losses.sum()});
   if (gradient_scale) {

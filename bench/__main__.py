@@ -7,7 +7,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, conversion, draft, flux, preflight, transport, variations
+from bench import contestants, conversion, draft, flux, gpu, preflight, transport, variations
 from bench.arithmetic import fma_peak, share_of_peak
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
@@ -26,6 +26,7 @@ SUITES: dict[str, Suite] = {
     "draft": draft.measure,
     "transport": transport.measure,
     "flux": flux.measure,
+    "gpu": gpu.measure,
 }
 
 

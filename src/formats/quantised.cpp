@@ -141,6 +141,12 @@ at::Tensor dequantise(const Quantisation& quantisation, const at::Tensor& codes,
   const at::Tensor needed =
       scales.view({-1, column_blocks}).slice(0, first, scale_row(rows.end - 1) + 1);
   const at::Tensor factors = (scale_values(needed) * global_scale).contiguous();
+  if (!at::isfinite(factors).all().item<bool>()) {
+    const std::string others =
+        quantisation.global_scale ? fmt::format(" or '{}'", *quantisation.global_scale) : "";
+    throw InputError("a scale in '{}'{} is NaN or infinite; fetch or quantise the model again",
+                     quantisation.scales, others);
+  }
 
   const std::array<float, 256> values = code_values(codes.scalar_type());
   const int64_t row_bytes = codes.size(-1);

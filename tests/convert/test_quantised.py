@@ -178,6 +178,20 @@ def test_scales_that_fit_no_format_are_refused(tmp_path, plain):
     assert "gptq weights are not implemented" in complaint("gptq", block_fp8, quant_method="gptq")
 
 
+@pytest.mark.parametrize(
+    ("quantise", "suffix"), [(block_fp8, "_scale_inv"), (mxfp8, "_scale_inv"), (nvfp4, "_scale_2")]
+)
+def test_a_scale_that_is_not_a_number_is_refused(tmp_path, plain, quantise, suffix):
+    write_quantised(plain, tmp_path / "source", quantise)
+    tensors = load_file(tmp_path / "source/model.safetensors")
+    name = "model.layers.0.self_attn.o_proj.weight" + suffix
+    # With all its bits set, a number of any of these dtypes is NaN.
+    tensors[name].view(-1)[-1:].view(torch.uint8).fill_(255)
+    save_file(tensors, tmp_path / "source/model.safetensors")
+    refusal = lockstep("convert", tmp_path / "source", tmp_path / "out", "--to", "hf", status=2).stderr
+    assert f"'{name}' is NaN" in refusal
+
+
 def test_block_fp8_is_written_as_pytorch_rounds_it(tmp_path, plain):
     source = shutil.copytree(plain, tmp_path / "source")
     tensors = load_file(source / "model.safetensors")

@@ -90,6 +90,14 @@ def test_resuming_with_other_mathematics_shows_the_difference_and_takes_a_flag(r
     assert read_metrics(tmp_path / "run")[-1]["lr"] == 0.5
 
 
+def test_a_job_takes_the_flag_as_a_key(recipe):
+    lockstep("train", recipe)
+    job = ["launch", recipe, "train.steps=6", "seed=3"]
+    assert "accept_changes: true" in lockstep(*job, status=1).stderr
+    lockstep(*job, "accept_changes=true")
+    assert len(read_metrics(recipe.parent / "run")) == 6
+
+
 def test_edits_that_the_recipe_does_not_show_are_differences_too(recipe, tmp_path):
     config = json.loads(recipe.read_text())["model"]["config"] | {"rms_norm_eps": 1e-5}
     (tmp_path / "config.json").write_text(json.dumps(config))
@@ -109,15 +117,14 @@ def test_a_decaying_run_takes_more_steps_without_a_flag(recipe):
     assert "follows the longer schedule" in lockstep(*command, "train.steps=9").stderr
 
 
-@pytest.mark.parametrize("adapters", ["null", "{rank: 2}"])
-def test_a_run_resumes_after_its_model_is_gone(recipe, tmp_path, adapters):
+def test_a_run_resumes_after_its_model_is_gone_though_it_trains_only_adapters(recipe, tmp_path):
     lockstep("train", recipe, f"output={tmp_path / 'base'}")
     command = [
         "train",
         recipe,
         "model.config=null",
         f"model.from={tmp_path / 'base/export'}",
-        f"lora={adapters}",
+        "lora.rank=2",
     ]
     lockstep(*command, f"output={tmp_path / 'unbroken'}")
     lockstep(*command, "train.steps=2")

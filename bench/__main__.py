@@ -7,7 +7,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import contestants, conversion, draft, flux, gpu, preflight, transport, variations
+from bench import (
+    contestants,
+    conversion,
+    draft,
+    flux,
+    gpu,
+    overheads,
+    preflight,
+    ranks,
+    transport,
+    variations,
+)
 from bench.arithmetic import fma_peak, share_of_peak
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
@@ -27,6 +38,10 @@ SUITES: dict[str, Suite] = {
     "transport": transport.measure,
     "flux": flux.measure,
     "gpu": gpu.measure,
+    "ranks": ranks.against_peers,
+    "scaling": ranks.scaling,
+    "start": overheads.start_up,
+    "save": overheads.saving,
 }
 
 

@@ -56,7 +56,7 @@ def wait_for(child: subprocess.Popen[bytes]) -> int:
 def run_child(command: list[str], environment: dict[str, str], stdin: str = "") -> int:
     """Runs a command to its end, and returns its peak RSS in bytes."""
     threads = str(workloads.THREADS)
-    variables = {**os.environ, **environment, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads}
+    variables = {**os.environ, "OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, **environment}
     with tempfile.TemporaryFile("w+") as source, tempfile.TemporaryFile("w+", errors="replace") as log:
         source.write(stdin)
         source.seek(0)

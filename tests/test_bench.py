@@ -1,13 +1,15 @@
+import itertools
+import json
 import math
 import sys
 
 import pytest
 
-from bench import conversion
+from bench import conversion, overheads, ranks
 from bench.arithmetic import llama_flops
 from bench.contestants import BenchError, Run, run_child
 from bench.report import make_report, render
-from bench.workloads import WORKLOADS
+from bench.workloads import WORKLOADS, Files, Workload
 
 
 def missed(ours, stock):
@@ -51,3 +53,38 @@ def test_a_step_of_smollm2_has_the_arithmetic_of_its_matrices_and_its_causal_att
     matrices = 134_515_008 - 61 * 576  # The published count, less the norms.
     pairs = 2 * sum(range(1, 513))
     assert llama_flops(WORKLOADS["dense"]) == 6 * matrices * 1024 + 30 * 12 * pairs * 576
+
+
+def test_two_ranks_do_the_same_work_as_those_of_transformers(tmp_path):
+    import torch
+    import transformers
+
+    config = ranks.dense(layers=1) | {"vocab_size": 256, "hidden_size": 64, "intermediate_size": 96}
+    workload = Workload(config, timed_steps=1, batch=8, seq_length=16)
+    files = Files(tmp_path)
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    model.save_pretrained(files.model)
+    rows = torch.randint(256, (sum(ranks.batches_of(workload)), 16)).tolist()
+    files.rows.write_text("".join(json.dumps({"input_ids": row}) + "\n" for row in rows))
+
+    ours = ranks.run(ranks.PEER_CONTESTANTS["shard 2"], workload, files)
+    theirs = ranks.run(ranks.PEER_CONTESTANTS["tensor plan"], workload, files)
+    assert ours.losses == pytest.approx(theirs.losses, abs=1e-4)
+    assert len(ours.seconds) == len(theirs.seconds) == 1
+
+
+def test_efficiency_is_the_speedup_over_twice_one_rank():
+    seconds = {"one rank": 40, "data 2": 23, "pipeline 2": 24, "one rank, MoE": 4, "expert 2": 2}
+    outcome = ranks.judge_scaling({name: Run([9.0], [step], 1) for name, step in seconds.items()})
+    assert [(verdict.claim, verdict.value) for verdict in outcome.verdicts if not verdict.met] == [
+        ("data 2: scaling efficiency", pytest.approx(20 / 23))
+    ]
+
+
+def test_a_save_is_charged_with_its_copy_its_writing_and_its_publishing():
+    seconds = [9, 4, 4, 4, 4.5, 4.2, 4.1, 4, 4.3, 4.1]
+    ends = dict(enumerate(itertools.accumulate(seconds), start=1))
+    run = overheads.SavingRun(ends, published={4: ends[6] + 0.01, 8: ends[9] + 0.01})
+    [verdict] = overheads.judge_saves(run).verdicts
+    assert verdict.value == pytest.approx((0.8 + 0.4) / 2 / 4)

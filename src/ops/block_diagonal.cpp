@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "ops/arguments.h"
 #include "ops/autograd.h"
-#include "ops/product.h"
+#include "ops/multiply.h"
 
 namespace lockstep::ops {
 
@@ -27,7 +27,7 @@ at::Tensor block_diagonal_linear(const at::Tensor& x, const Weight& weight) {
   const auto forward = [&] {
     at::Tensor y = at::empty({x.size(0), groups * out}, x.options());
     for (int64_t group = 0; group < groups; ++group) {
-      multiply(input.select(1, group), part(weight.value, 0, group).t(), part(y, 1, group));
+      multiply({input.select(1, group), part(weight.value, 0, group).t()}, part(y, 1, group));
     }
     return y;
   };
@@ -36,9 +36,9 @@ at::Tensor block_diagonal_linear(const at::Tensor& x, const Weight& weight) {
     at::Tensor x_grad = at::empty(input.sizes(), input.options());
     for (int64_t group = 0; group < input.size(1); ++group) {
       const at::Tensor of_group = part(y_grad, 1, group);
-      multiply(of_group, part(weight.value, 0, group), x_grad.select(1, group));
+      multiply({of_group, part(weight.value, 0, group)}, x_grad.select(1, group));
       if (!weight.grad.defined()) continue;
-      multiply(of_group.t(), input.select(1, group), part(weight.grad, 0, group), /*beta=*/1);
+      add_product(of_group.t(), input.select(1, group), part(weight.grad, 0, group));
     }
     return x_grad;
   });

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "ops/arguments.h"
 #include "ops/kernels.h"
-#include "ops/product.h"
+#include "ops/multiply.h"
 #include "ops/shape_only.h"
 #include "ops/upload.h"
 
@@ -76,7 +76,7 @@ void add_chunk(const at::Tensor& hidden, const Weight& head, const Targets& chun
   if (!hidden.is_meta()) at::index_select_out(gathered, hidden, 0, chunk.positions);
   const at::Tensor rows = gathered.to(head.value.scalar_type());
   const at::Tensor logits = empty_fp32({count, head.value.size(0)}, hidden);
-  multiply(rows, head.value.t(), logits);
+  multiply({rows, head.value.t()}, logits);
 
   at::Tensor log_sum_exp = empty_fp32({count}, hidden);
   pick(backend, hidden, cpu::log_sum_exp, reference::log_sum_exp)(logits, log_sum_exp);
@@ -92,8 +92,8 @@ void add_chunk(const at::Tensor& hidden, const Weight& head, const Targets& chun
   if (!options.gradient_scale) return;
 
   const at::Tensor logits_grad = logits.to(head.value.scalar_type());
-  if (head.grad.defined()) multiply(logits_grad.t(), rows, head.grad, /*beta=*/1);
-  multiply(logits_grad, head.value, rows);
+  if (head.grad.defined()) add_product(logits_grad.t(), rows, head.grad);
+  multiply({logits_grad, head.value}, rows);
   if (!hidden.is_meta()) {
     result.hidden_grad.index_copy_(0, chunk.positions, rows.to(hidden.scalar_type()));
   }
@@ -109,7 +109,7 @@ HeadLoss head_loss(const at::Tensor& hidden, const Weight& head, const at::Tenso
   HeadLoss result{.sum = at::zeros({}, hidden.options().dtype(at::kDouble))};
   if (options.gradient_scale) result.hidden_grad = at::zeros(hidden.sizes(), hidden.options());
 
-  // A CPU has no product from bf16 to fp32, so its head is widened once for all the chunks.
+  // On a CPU the head is widened, which spares the logits' gradient a copy in bf16.
   const Weight operand{is_for_cpu(hidden) ? head.value.to(at::kFloat) : head.value, head.grad};
   const int64_t count = targets.positions.size(0);
   const int64_t size = chunk_size(count, options);

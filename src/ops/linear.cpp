@@ -1,7 +1,6 @@
 #include "ops/linear.h"
 
 #include <ATen/ATen.h>
-#include <c10/core/GradMode.h>
 
 #include "ops/arguments.h"
 #include "ops/autograd.h"
@@ -60,21 +59,6 @@ at::Tensor embedding(const at::Tensor& ids, const Weight& weight, int64_t first_
     if (weight.grad.defined()) kernel(grad.contiguous(), rows, weight.grad);
     return at::Tensor();
   });
-}
-
-at::Tensor batched_product(const at::Tensor& left, const at::Tensor& right, double alpha,
-                           const at::Tensor& addend, double beta) {
-  const Arguments check("batched_product", left);
-  check.activation("left", left, {kAny, kAny, kAny});
-  check.tensor("right", right, left.scalar_type(), {left.size(0), left.size(2), kAny});
-  const c10::NoGradGuard no_grad;
-  at::Tensor out = at::empty({left.size(0), left.size(1), right.size(2)}, left.options());
-  if (addend.defined()) {
-    check.tensor("addend", addend, left.scalar_type(), out.sizes());
-    out.copy_(addend);
-  }
-  multiply(left, right, out, addend.defined() ? beta : 0, alpha);
-  return out;
 }
 
 }  // namespace lockstep::ops

@@ -16,9 +16,4 @@ at::Tensor add_bias(const at::Tensor& x, const Weight& bias);
 at::Tensor embedding(const at::Tensor& ids, const Weight& weight, int64_t first_row,
                      Backend backend = Backend::tuned);
 
-/// beta·addend + alpha·(left·right) for batches of matrices in fp32 or bf16, without autograd.
-/// `addend` may be undefined.
-at::Tensor batched_product(const at::Tensor& left, const at::Tensor& right, double alpha = 1,
-                           const at::Tensor& addend = {}, double beta = 0);
-
 }  // namespace lockstep::ops

@@ -4,34 +4,18 @@
 #include <ATen/Parallel.h>
 #include <c10/core/InferenceMode.h>
 #include <c10/util/FunctionRef.h>
-#include <hwy/targets.h>
 
 #include <algorithm>
 #include <atomic>
 #include <numeric>
 
 #include "ops/cuda/fused.h"
+#include "ops/multiply.h"
 #include "ops/shape_only.h"
 #include "ops/thin_product.h"
 
 namespace lockstep::ops {
 namespace {
-
-bool cpu_multiplies_bf16() {
-  constexpr int64_t kTargets = HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_NEON_BF16;
-  static const bool supported = (hwy::SupportedTargets() & kTargets) != 0;
-  return supported;
-}
-
-void multiply_in_one_dtype(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
-                           double beta, double alpha) {
-  if (out.is_meta()) return;
-  if (out.dim() == 2) {
-    out.addmm_(left, right, beta, alpha);
-  } else {
-    out.baddbmm_(left, right, beta, alpha);
-  }
-}
 
 /// One group's rows of the activations, and its block of the weight.
 struct Group {
@@ -94,23 +78,6 @@ void for_each_group(const RowGroups& groups, const at::Tensor& weight,
 
 }  // namespace
 
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out, double beta,
-              double alpha) {
-  count_flops(out, 2.0 * out.numel() * left.size(-1));
-  const bool widens = out.dtype() != left.dtype();
-  if (!widens && (out.dtype() == at::kFloat || !is_for_cpu(out) || cpu_multiplies_bf16())) {
-    multiply_in_one_dtype(left, right, out, beta, alpha);
-  } else if (!is_for_cpu(out) && out.dim() == 2) {
-    at::Tensor result = out;
-    if (!out.is_meta()) at::addmm_out(result, result, left, right, at::kFloat, beta, alpha);
-  } else {
-    const at::Tensor wide =
-        widens || beta != 0 ? out.to(at::kFloat) : at::empty_like(out, at::kFloat);
-    multiply_in_one_dtype(left.to(at::kFloat), right.to(at::kFloat), wide, beta, alpha);
-    if (!widens) out.copy_(wide);
-  }
-}
-
 at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& weight) {
   if (cuda::has_grouped_product(x, groups, weight.value, cuda::generation(x))) {
     return cuda::grouped_product(x, groups, blocks_of(weight, groups).mT());
@@ -122,7 +89,7 @@ at::Tensor project(const at::Tensor& x, const RowGroups& groups, const Weight& w
       cpu::thin_product(group.rows(x).to(at::kFloat).contiguous(), group.block(weight.value),
                         group.rows(y));
     } else {
-      multiply(group.rows(x), group.block(weight.value).t(), group.rows(y));
+      multiply({group.rows(x), group.block(weight.value).t()}, group.rows(y));
     }
   });
   return y;
@@ -135,7 +102,7 @@ at::Tensor project_input_grad(const at::Tensor& y_grad, const RowGroups& groups,
   }
   at::Tensor x_grad = at::empty({y_grad.size(0), weight.value.size(1)}, y_grad.options());
   for_each_group(groups, weight.value, [&](const Group& group) {
-    multiply(group.rows(y_grad), group.block(weight.value), group.rows(x_grad));
+    multiply({group.rows(y_grad), group.block(weight.value)}, group.rows(x_grad));
   });
   return x_grad;
 }
@@ -145,7 +112,7 @@ at::Tensor project_input_grad(const at::Tensor& y_grad, const RowGroups& groups,
 void project_weight_grad(const at::Tensor& x, const at::Tensor& y_grad, const RowGroups& groups,
                          const Weight& weight) {
   for_each_group(groups, weight.grad, [&](const Group& group) {
-    multiply(group.rows(y_grad).t(), group.rows(x), group.block(weight.grad), /*beta=*/1);
+    add_product(group.rows(y_grad).t(), group.rows(x), group.block(weight.grad));
   });
 }
 

@@ -13,11 +13,6 @@
 
 namespace lockstep::ops {
 
-/// out = beta·out + alpha·(left·right), for matrices or batches of them. The operands share a
-/// dtype; `out` has that dtype or fp32. With a beta of 0, `out` need not be initialised.
-void multiply(const at::Tensor& left, const at::Tensor& right, const at::Tensor& out,
-              double beta = 0, double alpha = 1);
-
 /// Sizes of consecutive groups of rows. Group g has the gth of a weight's equal blocks of rows.
 using RowGroups = std::vector<int64_t>;
 

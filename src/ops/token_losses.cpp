@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "ops/arguments.h"
-#include "ops/product.h"
+#include "ops/multiply.h"
 #include "ops/shape_only.h"
 #include "ops/token_loss_kernels.h"
 #include "ops/upload.h"
@@ -24,7 +24,7 @@ class ChunkScorer {
   ChunkScorer(const at::Tensor& hidden, const at::Tensor& head, const TokenLossOptions& options,
               Backend backend)
       : hidden_(hidden),
-        // A CPU has no product from bf16 to fp32, so its head is widened once for all the chunks.
+        // On a CPU the head is widened, which spares the logits' gradient a copy in bf16.
         head_(is_for_cpu(hidden) ? head.to(at::kFloat) : head),
         options_(options),
         backend_(backend),
@@ -44,7 +44,7 @@ class ChunkScorer {
     scatter(scores, rows, scores_);
     if (!hidden_grad_.defined()) return;
     const at::Tensor gradient = empty_fp32({std::ssize(chunk), hidden_.size(1)}, hidden_);
-    multiply(logits.to(head_.scalar_type()), head_, gradient);
+    multiply({logits.to(head_.scalar_type()), head_}, gradient);
     scatter(gradient, rows, hidden_grad_);
   }
 
@@ -72,7 +72,7 @@ class ChunkScorer {
     at::Tensor gathered = at::empty({rows.size(0), states.size(1)}, states.options());
     if (!states.is_meta()) at::index_select_out(gathered, states, 0, rows);
     const at::Tensor logits = empty_fp32({rows.size(0), head_.size(0)}, states);
-    multiply(gathered.to(head_.scalar_type()), head_.t(), logits);
+    multiply({gathered.to(head_.scalar_type()), head_.t()}, logits);
     return logits;
   }
 

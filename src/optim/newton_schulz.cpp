@@ -8,7 +8,7 @@
 #include <span>
 #include <utility>
 
-#include "ops/linear.h"
+#include "ops/multiply.h"
 #include "optim/muon_plan.h"
 
 namespace lockstep {
@@ -24,11 +24,12 @@ at::Tensor frobenius_norms(const at::Tensor& batch) {
 at::Tensor iterate(const at::Tensor& x, const NewtonSchulzPhase& phase) {
   const auto [a, b, c] = phase.coefficients;
   const bool is_tall = x.size(1) > x.size(2);
+  constexpr auto kSymmetric = ops::Symmetry::symmetric;
+  const at::Tensor wide = is_tall ? x.mT() : x;
   const at::Tensor gram =
-      is_tall ? ops::batched_product(x.mT(), x) : ops::batched_product(x, x.mT());
-  const at::Tensor polynomial = ops::batched_product(gram, gram, c, gram, b);
-  return is_tall ? ops::batched_product(x, polynomial, 1, x, a)
-                 : ops::batched_product(polynomial, x, 1, x, a);
+      ops::batched_product({.left = wide, .right = wide.mT(), .symmetry = kSymmetric});
+  const at::Tensor polynomial = ops::batched_product({gram, gram, c, gram, b, kSymmetric});
+  return ops::batched_product({is_tall ? x : polynomial, is_tall ? polynomial : x, 1, x, a});
 }
 
 std::pair<int64_t, int64_t> matrix_shape(const at::Tensor& piece) {

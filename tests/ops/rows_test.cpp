@@ -102,18 +102,6 @@ TEST_P(Rows, EmbeddingGivesZerosForRowsHeldElsewhere) {
   }
 }
 
-TEST_P(Rows, BatchedProductMatches) {
-  const at::Tensor left = activation({3, 5, 7});
-  const at::Tensor right = activation({3, 4, 7}).mT();
-  const at::Tensor addend = activation({3, 5, 4});
-  const at::Tensor product = at::bmm(left.to(at::kDouble), right.to(at::kDouble));
-  const double tolerance = GetParam() == at::kFloat ? 1e-6 : 4e-3;
-  EXPECT_TRUE(is_close(batched_product(left, right), product, tolerance));
-  EXPECT_TRUE(
-      is_close(batched_product(left, right, 2, addend, -4), 2 * product - 4 * addend, tolerance));
-  EXPECT_EQ(batched_product(left, right).scalar_type(), GetParam());
-}
-
 TEST_P(Rows, DropoutFollowsEachTokensKey) {
   const Dropout settings{.rate = 0.25, .token_keys = at::empty({90}, at::kLong).random_()};
   const at::Tensor kept = at::empty({90, 37});

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/blend.h"
 #include "optim/newton_schulz.h"
 #include "optim/parcels.h"
 #include "optim/strided_rows.h"
@@ -74,7 +75,8 @@ Muon::Round Muon::own_part(MuonRound round) const {
 void Muon::apply(const Update& update) {
   others_.apply(update);
   for (const auto& [id, entry] : entries_) {
-    entry.momentum.mul_(settings_.muon.momentum).add_(entry.shard->grad, update.gradient_scale);
+    ops::blend({entry.momentum, settings_.muon.momentum},
+               {entry.shard->grad, update.gradient_scale}, entry.momentum);
   }
   for (const Round& round : rounds_) {
     Matrices matrices = gather(round, update);
@@ -89,12 +91,13 @@ Muon::Matrices Muon::gather(const Round& round, const Update& update) const {
   Parcels sent = parcels_for(outgoing, working_);
   for (size_t index = 0; const Route& route : outgoing) {
     const Entry& entry = entries_.at(round.matrices[route.matrix].param);
-    at::Tensor direction = in_shard(entry.momentum, route.share);
+    const at::Tensor momentum = in_shard(entry.momentum, route.share);
     if (settings_.muon.nesterov) {
-      direction = direction.mul(settings_.muon.momentum);
-      direction.add_(in_shard(entry.shard->grad, route.share), update.gradient_scale);
+      ops::blend({momentum, settings_.muon.momentum},
+                 {in_shard(entry.shard->grad, route.share), update.gradient_scale}, sent[index++]);
+    } else {
+      sent[index++].copy_(momentum);
     }
-    sent[index++].copy_(direction);
   }
 
   const std::vector<Route> incoming = sources_among(round.owned);
@@ -132,9 +135,9 @@ void Muon::scatter(const Round& round, Matrices matrices, const Update& update) 
   received.fill_from(std::move(sent), groups_.along(Axis::stage), "Muon's updates");
   for (size_t index = 0; const Route& route : round.held) {
     const Shard& shard = *entries_.at(round.matrices[route.matrix].param).shard;
-    // Not fused into a multiply-add, whose rounding could differ between two holders' kernels.
-    const at::Tensor change = received[index++].to(at::kFloat).mul_(update.lr);
-    in_shard(shard.value, route.share).mul_(1 - (update.lr * settings_.weight_decay)).sub_(change);
+    const at::Tensor weight = in_shard(shard.value, route.share);
+    ops::blend({weight, 1 - (update.lr * settings_.weight_decay)}, {received[index++], -update.lr},
+               weight);
   }
 }
 

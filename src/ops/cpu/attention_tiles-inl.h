@@ -99,6 +99,8 @@ class TileMask {
         seen_(keys_seen(*options.mask, queries)) {
     std::copy_n(&options.mask->begin[queries.first], queries.count, begin_.begin());
     std::copy_n(&options.mask->end[queries.first], queries.count, end_.begin());
+    const int32_t latest_begin = std::ranges::max(begin_);
+    seen_by_all_ = {latest_begin, std::ranges::min(end_) - latest_begin};
     if (!drops_) return;
     const int64_t* token_keys = options.dropout.token_keys.const_data_ptr<int64_t>();
     for (int64_t query = 0; query < queries.count; ++query) {
@@ -118,6 +120,7 @@ class TileMask {
 
   /// The logits of one key, with −∞ for the queries that do not see it.
   HWY_INLINE Vector masked(Vector logits, int64_t key, Span lanes) const {
+    if (key >= seen_by_all_.first && key < seen_by_all_.end()) return logits;
     const hn::RebindToSigned<decltype(kFloats)> integers;
     const auto index = hn::Set(integers, static_cast<int32_t>(key));
     const auto sees = hn::AndNot(index < hn::LoadU(integers, &begin_[lanes.first]),
@@ -149,6 +152,7 @@ class TileMask {
   DropoutFactors factors_;
   bool drops_;
   Span seen_;
+  Span seen_by_all_;
   std::array<int32_t, kTileQueries> begin_{};
   std::array<int32_t, kTileQueries> end_{};
   std::array<uint64_t, kTileQueries> stream_keys_{};

@@ -4,6 +4,8 @@
 #define HWY_TARGET_INCLUDE "ops/cpu/diffusion.cpp"
 #include <hwy/foreach_target.h>
 
+#include <hwy/contrib/math/math-inl.h>
+
 #include <ATen/ATen.h>
 #include <array>
 #include <cmath>

@@ -7,12 +7,12 @@
 #endif
 
 #include <ATen/core/Tensor.h>
-#include <hwy/contrib/math/math-inl.h>
 #include <hwy/highway.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <limits>
+#include <numbers>
 
 #include "ops/cpu/threads.h"
 #include "ops/kernels.h"
@@ -35,9 +35,23 @@ HWY_INLINE float sum_of_lanes(Vector x) { return hn::ReduceSum(kFloats, x); }
 
 /// eˣ for x ≤ 0. It keeps NaN, and gives 0 for results whose products could be slow denormals.
 HWY_INLINE Vector exponential(Vector x) {
-  const Vector least = splat(-64);
-  const Vector power = hn::IfThenZeroElse(x < least, hn::Exp(kFloats, hn::Max(x, least)));
-  return hn::IfThenElse(hn::IsNaN(x), x, power);
+  // x = n·ln 2 + r. Adding kRounder leaves the biased n in the lowest bits, to become the exponent.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  constexpr float kLn2Head = 355.0F / 512;  // Short, so that its product with n is exact.
+  constexpr auto kLn2Tail = static_cast<float>(std::numbers::ln2 - kLn2Head);
+  const Vector rounded = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(kRounder));
+  const Vector n = rounded - splat(kRounder);
+  const Vector r = hn::NegMulAdd(n, splat(kLn2Tail), hn::NegMulAdd(n, splat(kLn2Head), x));
+  Vector series = splat(1.0F / 5040);
+  HWY_UNROLL(7)
+  for (const float term : {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1.0F, 1.0F}) {
+    series = hn::MulAdd(series, r, splat(term));
+  }
+  const auto exponent =
+      hn::ShiftLeft<23>(hn::BitCast(hn::Rebind<uint32_t, decltype(kFloats)>(), rounded));
+  const auto is_negligible = x < splat(-64);
+  return hn::IfThenZeroElse(is_negligible, series) *
+         hn::IfThenZeroElse(is_negligible, hn::BitCast(kFloats, exponent));
 }
 
 /// Calls body(lanes) for each vector of a row; the last may be short.

@@ -62,6 +62,8 @@ class Multiply : public InEachDtype {
   std::mt19937 draws_{7};
 };
 
+TEST_IN_EACH_DTYPE(Multiply);
+
 TEST_P(Multiply, BlocksMatchForEveryShapeAndStorageOnAnyThreads) {
   for (int draw = 0; draw < 60; ++draw) {
     const int64_t matrices = 1 + (draw % 2);
@@ -108,8 +110,6 @@ TEST_P(Multiply, BatchesKeepTheirDtype) {
     EXPECT_EQ(result.scalar_type(), GetParam());
   }
 }
-
-TEST_IN_EACH_DTYPE(Multiply);
 
 }  // namespace
 }  // namespace lockstep::ops

@@ -2,6 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <functional>
 #include <vector>
 
@@ -26,6 +27,9 @@ at::Tensor differentiable(const at::Tensor& input, const std::function<at::Tenso
 
 /// A copy of a small weight for use in ordinary ATen expressions; its gradient reaches the Weight.
 at::Tensor as_tensor(const Weight& weight);
+
+/// What happens to a function's intermediate results between the forward and the backward pass.
+enum class Activation : uint8_t { kept, recomputed };
 
 /// `function(inputs)`, keeping only the inputs: the backward pass calls it again.
 Tensors recomputed(const Tensors& inputs, TensorFunction function);

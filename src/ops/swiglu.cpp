@@ -29,13 +29,10 @@ at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& group
                                const Weight& down, const SwigluOptions& options, Backend backend) {
   const at::Tensor input = gate_up.detach().contiguous();
   const SwigluCurve curve = curve_of(options);
-  const at::Tensor activation = activate(input, curve, backend);
-  const at::Tensor kept = options.activation == Activation::kept ? activation : at::Tensor();
-  const auto backward = [input, kept, groups, &down, curve, backend](const at::Tensor& grad) {
+  const auto backward = [input, groups, &down, curve, backend](const at::Tensor& grad) {
     const at::Tensor y_grad = grad.contiguous();
     if (down.grad.defined()) {
-      project_weight_grad(kept.defined() ? kept : activate(input, curve, backend), y_grad, groups,
-                          down);
+      project_weight_grad(activate(input, curve, backend), y_grad, groups, down);
     }
     const at::Tensor activation_grad = project_input_grad(y_grad, groups, down);
     at::Tensor input_grad = at::empty(input.sizes(), input.options());
@@ -43,7 +40,8 @@ at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& group
     kernel(input, curve, activation_grad, input_grad);
     return input_grad;
   };
-  return differentiable(gate_up, [&] { return project(activation, groups, down); }, backward);
+  const auto forward = [&] { return project(activate(input, curve, backend), groups, down); };
+  return differentiable(gate_up, forward, backward);
 }
 
 at::Tensor swiglu(const at::Tensor& gate_up, const SwigluOptions& options, Backend backend) {

@@ -29,7 +29,7 @@ using Experts = InEachDtype;
 TEST_IN_EACH_DTYPE(Experts);
 
 TEST_P(Experts, SwigluMatches) {
-  for (const SwigluOptions& options : {SwigluOptions{}, {1.7, Activation::recomputed}}) {
+  for (const SwigluOptions& options : {SwigluOptions{}, {1.7}}) {
     for (const int64_t tokens : {0, 500}) {
       expect_matches_formula(
           {{activation({tokens, 2 * 43}, 3)},
@@ -94,14 +94,19 @@ TEST_P(Experts, EachExpertRunsOnItsOwnRows) {
 }
 
 TEST_P(Experts, WorkerThreadsAcceptInferenceTensors) {
-  const ThreadCount two(2);
   const std::vector<int64_t> counts(64, 2);
   const Weight gate_up{activation({64 * 2 * 4, 4})};
   const Weight down{activation({64 * 4, 4})};
   const at::Tensor x = activation({128, 4});
-  const at::Tensor expected = expert_mlps(x, counts, gate_up, down, {});
+  const at::Tensor in_training = expert_mlps(x, counts, gate_up, down, {});
   const c10::InferenceMode inference;
-  EXPECT_TRUE(at::equal(expert_mlps(x, counts, gate_up, down, {}), expected));
+  const auto on_threads = [&](int threads) {
+    const ThreadCount count(threads);
+    return expert_mlps(x, counts, gate_up, down, {});
+  };
+  EXPECT_TRUE(at::equal(on_threads(2), on_threads(1)));
+  // Inference has a kernel of its own for few rows, which sums in another order.
+  EXPECT_TRUE(is_close(on_threads(2), in_training, 1e-6));
 }
 
 TEST_P(Experts, SpreadingPermutingAndCombiningMatch) {

@@ -97,18 +97,13 @@ at::Tensor Adapters::linear(const at::Tensor& x, const ops::RowGroups& groups,
 at::Tensor Adapters::swiglu_down(const at::Tensor& gate_up, const ops::RowGroups& groups,
                                  const ops::Weight& weight, const ops::SwigluOptions& options,
                                  const ForwardContext& context) const {
-  // A frozen weight never asks for the activation again.
-  ops::SwigluOptions unkept = options;
-  unkept.activation = ops::Activation::recomputed;
   at::Tensor product =
-      ops::grouped_swiglu_down(gate_up, groups, weight, unkept, ops::Backend::tuned);
+      ops::grouped_swiglu_down(gate_up, groups, weight, options, ops::Backend::tuned);
   if (empty()) return product;
   const auto branch = [this, groups, options, &context](const ops::Tensors& inputs) {
     return addends(ops::swiglu(inputs.front(), options), groups, context);
   };
-  const bool is_kept = options.activation == ops::Activation::kept;
-  return add(product, is_kept ? branch({gate_up}) : ops::recomputed({gate_up}, branch),
-             context.along(Axis::tensor));
+  return add(product, ops::recomputed({gate_up}, branch), context.along(Axis::tensor));
 }
 
 ops::Tensors Adapters::addends(const at::Tensor& x, const ops::RowGroups& groups,

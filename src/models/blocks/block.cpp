@@ -4,7 +4,6 @@
 #include <iterator>
 #include <memory>
 
-#include "ops/autograd.h"
 #include "plan/recompute.h"
 
 namespace lockstep {
@@ -27,12 +26,6 @@ ops::Activation Site::activation_of(std::initializer_list<Module> modules) const
   };
   return std::ranges::any_of(modules, is_selected) ? ops::Activation::recomputed
                                                    : ops::Activation::kept;
-}
-
-ops::SwigluOptions Site::swiglu_of(std::initializer_list<Module> modules) const {
-  ops::SwigluOptions options = model.swiglu;
-  options.activation = activation_of(modules);
-  return options;
 }
 
 at::Tensor run_module(ops::Activation activation, const at::Tensor& x, Flow& flow,

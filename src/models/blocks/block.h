@@ -11,6 +11,7 @@
 #include "models/config.h"
 #include "models/flow.h"
 #include "models/forward_context.h"
+#include "ops/autograd.h"
 #include "ops/swiglu.h"
 #include "plan/declarations.h"
 #include "recipe/recipe.h"
@@ -43,8 +44,6 @@ struct Site {
 
   /// Recomputed if the recipe selects any of these modules in this layer.
   ops::Activation activation_of(std::initializer_list<Module> modules) const;
-  /// The model's activation function, recomputed likewise.
-  ops::SwigluOptions swiglu_of(std::initializer_list<Module> modules) const;
 };
 
 /// A block that may stop for exchanges. It has finished when a segment asks for none.

@@ -21,7 +21,7 @@ Mlp::Mlp(const Site& site, const MlpConfig& config)
     : label_(site.scope.full_name("input")),
       tokens_(Tokens::context),
       activation_(site.activation_of({Module::mlp})),
-      swiglu_(site.swiglu_of({Module::mlp_activation})),
+      swiglu_(site.model.swiglu),
       gate_up_(site.child("gate_up"),
                row_split_matrix(site, {channels(config), channels(config)}, site.model.width),
                bias_if(config.has_bias)),
@@ -31,7 +31,7 @@ Mlp::Mlp(const Site& site, const MlpConfig& config)
 Mlp::Mlp(const Site& site, int64_t inner_width)
     : tokens_(Tokens::local),
       activation_(site.activation_of({Module::mlp, Module::mlp_shared})),
-      swiglu_(site.swiglu_of({Module::mlp_activation, Module::mlp_shared_activation})),
+      swiglu_(site.model.swiglu),
       gate_up_(site.child("gate_up"), whole_gate_up(site, inner_width)),
       down_(site.child("down"), whole_matrix(site, site.model.width, inner_width)) {}
 

@@ -36,7 +36,7 @@ Moe::Moe(const Site& site, const MoeConfig& config)
     : label_(site.scope.full_name("experts")),
       experts_(config.experts),
       activation_(site.activation_of({Module::mlp, Module::mlp_experts})),
-      swiglu_(site.swiglu_of({Module::mlp_activation, Module::mlp_experts_activation})),
+      swiglu_(site.model.swiglu),
       router_(site.child("router"), config),
       gate_up_(
           site.child("experts.gate_up"),

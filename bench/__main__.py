@@ -5,6 +5,7 @@ import dataclasses
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from bench import (
@@ -20,6 +21,7 @@ from bench import (
     variations,
 )
 from bench.arithmetic import fma_peak, share_of_peak
+from bench.chart import write_chart
 from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
@@ -27,27 +29,30 @@ from bench.suite import Outcome, Suite, as_markdown
 from bench.workloads import THREADS, WORKLOADS, Files, Workload
 
 FORMAT_VERSION = 1
-SUITES: dict[str, Suite] = {
+# These take the number of rounds.
+RACES: dict[str, Callable[[int], Outcome]] = {
     "long": variations.long_rows,
     "bf16": variations.emulated_bf16,
+    "start": overheads.start_up,
+    "draft": draft.measure,
+    "flux": flux.measure,
+}
+SUITES: dict[str, Suite] = {
+    "ranks": ranks.against_peers,
+    "scaling": ranks.scaling,
+    "save": overheads.saving,
+    "transport": transport.measure,
+    "gpu": gpu.measure,
     "check": preflight.check,
     "memory": memory_forecast,
     "rehearse": preflight.rehearse,
     "rehearse-full": preflight.rehearse_full,
-    "draft": draft.measure,
-    "transport": transport.measure,
-    "flux": flux.measure,
-    "gpu": gpu.measure,
-    "ranks": ranks.against_peers,
-    "scaling": ranks.scaling,
-    "start": overheads.start_up,
-    "save": overheads.saving,
 }
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
-    names = [*WORKLOADS, *SUITES, conversion.NAME]
+    names = [*WORKLOADS, *RACES, *SUITES, conversion.NAME]
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument(
         "--convert-gb",
@@ -67,7 +72,7 @@ def parse_options() -> argparse.Namespace:
         "--json",
         type=Path,
         default=ROOT / "build" / "bench.json",
-        help="for every figure (default: build/bench.json)",
+        help="for every figure; the chart goes beside it (default: build/bench.json)",
     )
     options = parser.parse_args()
     if options.rounds < 1:
@@ -103,7 +108,12 @@ def run_and_print(name: str, options: argparse.Namespace) -> Report | Outcome:
         report = measure(workload, peers, options.rounds)
         print(render(name, report), end="\n\n", flush=True)
         return report
-    outcome = SUITES[name]() if name in SUITES else conversion.measure(options.convert_gb, options.rounds)
+    if name in RACES:
+        outcome = RACES[name](options.rounds)
+    elif name in SUITES:
+        outcome = SUITES[name]()
+    else:
+        outcome = conversion.measure(options.convert_gb, options.rounds)
     print(as_markdown(outcome.table), *map(render_verdict, outcome.verdicts), "", sep="\n", flush=True)
     return outcome
 
@@ -127,6 +137,7 @@ def main() -> int:
             print(f"bench: {error}", file=sys.stderr)
             return 1
         save(reports, options.json)
+        write_chart([options.json], options.json.with_suffix(".svg"))
     print(f"bench: every step's figures are in {options.json}", file=sys.stderr)
     return 0 if all(verdict.met for report in reports.values() for verdict in report.verdicts) else 1
 

@@ -8,13 +8,12 @@ from pathlib import Path
 
 from bench import workloads
 from bench.contestants import LOCKSTEP, PEERS, ROOT, WARM_UP_STEPS, Run, run_child
-from bench.report import Verdict, same_work
+from bench.report import at_least, same_work
 from bench.suite import Outcome
 
 STEPS = WARM_UP_STEPS + 5
 SEQ_LENGTH = 512
 REPLY_LENGTH = 128
-ROUNDS = 2
 LEAST_SPEEDUP = 1.3
 
 
@@ -49,12 +48,12 @@ def run(contestant: str, folder: Path, output: Path) -> Run:
     return Run([step["loss"] for step in steps], [step["seconds"] for step in steps[WARM_UP_STEPS:]], rss)
 
 
-def measure() -> Outcome:
+def measure(rounds: int) -> Outcome:
     runs: dict[str, list[Run]] = {LOCKSTEP: [], "stock": [], "tuned": []}
     with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as scratch:
         folder = Path(scratch)
         run_child([sys.executable, "-m", "bench.draft_peer", scratch], {})
-        for number in range(ROUNDS):
+        for number in range(rounds):
             for name, done in runs.items():
                 done.append(run(name, folder, folder / f"{name}-{number}"))
 
@@ -70,7 +69,5 @@ def measure() -> Outcome:
         if name != LOCKSTEP:
             verdicts += same_work(name, runs[LOCKSTEP][0], done[0])
     speedup = seconds["stock"] / seconds[LOCKSTEP]
-    verdicts.append(
-        Verdict("speed over stock's", speedup, f"at least {LEAST_SPEEDUP}", speedup >= LEAST_SPEEDUP)
-    )
+    verdicts.append(at_least("speed over stock's", speedup, LEAST_SPEEDUP))
     return Outcome(table, verdicts)

@@ -8,9 +8,11 @@ from pathlib import Path
 
 from bench import workloads
 from bench.contestants import LOCKSTEP, PEERS, ROOT, WARM_UP_STEPS, BenchError, Run, run_child
-from bench.report import Verdict, at_most
+from bench.report import at_least, at_most
 from bench.suite import Outcome
 
+TEXT_WIDTH = 512
+POOLED_WIDTH = 128
 # The benchmark's blocks, one double to two single, and its 256 text and 256 image tokens.
 CONFIG = {
     "num_layers": 2,
@@ -18,8 +20,8 @@ CONFIG = {
     "num_attention_heads": 4,
     "attention_head_dim": 64,
     "axes_dims_rope": [8, 28, 28],
-    "joint_attention_dim": 512,
-    "pooled_projection_dim": 128,
+    "joint_attention_dim": TEXT_WIDTH,
+    "pooled_projection_dim": POOLED_WIDTH,
 }
 TEXT_TOKENS = 256
 LATENT_SIDE = 32
@@ -34,11 +36,11 @@ PEER = [sys.executable, "-m", "bench.flux_peer"]
 
 
 def prepare(folder: Path) -> None:
-    flags = {
+    flags: dict[str, list[int | Path]] = {
         "--synthetic": [STEPS * workloads.BATCH],
         "--text-tokens": [TEXT_TOKENS],
-        "--text-width": [CONFIG["joint_attention_dim"]],
-        "--pooled-width": [CONFIG["pooled_projection_dim"]],
+        "--text-width": [TEXT_WIDTH],
+        "--pooled-width": [POOLED_WIDTH],
         "--latent-size": [LATENT_SIDE, LATENT_SIDE],
         "--output": [folder / "data"],
     }
@@ -111,11 +113,11 @@ def judge(runs: dict[str, list[Run]]) -> Outcome:
         apart = abs(losses[LOCKSTEP] / losses[name] - 1)
         verdicts.append(at_most(f"mean loss apart from {name}'s, as a share", apart, LOSS_TOLERANCE))
         least = LEAST_SPEEDUP if name == "stock" else 1
-        verdicts.append(Verdict(f"speed over {name}'s", speedup, f"at least {least:g}", speedup >= least))
+        verdicts.append(at_least(f"speed over {name}'s", speedup, least))
     return Outcome(table, verdicts)
 
 
-def measure(rounds: int = 3) -> Outcome:
+def measure(rounds: int) -> Outcome:
     runs: dict[str, list[Run]] = {name: [] for name in CONTESTANTS}
     with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as folder:
         prepare(Path(folder))

@@ -21,7 +21,6 @@ from bench.workloads import THREADS, WORKLOADS, Files, Workload
 WORKLOAD = WORKLOADS["dense"]
 
 START_PEER = "tuned"
-START_ROUNDS = 2
 MOST_START_SHARE = 0.5
 
 SAVE_EVERY = 4
@@ -83,8 +82,8 @@ def take_starts(workload: Workload, rounds: int) -> dict[str, list[Start]]:
     return starts
 
 
-def start_up() -> Outcome:
-    return judge_start(take_starts(WORKLOAD, START_ROUNDS))
+def start_up(rounds: int) -> Outcome:
+    return judge_start(take_starts(WORKLOAD, rounds))
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,8 @@ def main() -> None:
     options = parser.parse_args()
 
     files = Files(options.folder)
-    model = transformers.AutoModelForCausalLM.from_pretrained(
-        files.model, dtype=torch.float32, attn_implementation="sdpa"
-    )
+    # Its attention is SDPA for every model that has it.
+    model = transformers.AutoModelForCausalLM.from_pretrained(files.model, dtype=torch.float32)
     model.train()
     if options.compile:
         model.compile()

@@ -10,9 +10,10 @@ from bench.arithmetic import llama_flops
 from bench.contestants import LOCKSTEP, ROOT, Run
 from bench.report import Figures, at_least, at_most, ratios, summarise
 from bench.suite import Outcome
-from bench.workloads import SMOLLM2_SHAPE, WORKLOADS, Files, Workload
+from bench.workloads import SMOLLM2_SHAPE, Files, Workload
 
-ROUNDS = 2
+# A fifth of the layers, and an equally smaller vocabulary so that the head keeps its share.
+FIFTH_OF_SMOLLM2 = SMOLLM2_SHAPE | {"num_hidden_layers": 6, "vocab_size": 9856}
 # What "flat" and "only by attention's FLOPs" leave for noise.
 SLACK = 1.05
 LEAST_BF16_SPEED = 0.85
@@ -27,15 +28,15 @@ class Variation:
     environment: dict[str, str] = field(default_factory=dict)
 
 
-def race(*variations: Variation) -> list[Figures]:
+def race(rounds: int, *variations: Variation) -> list[Figures]:
     runs: list[list[Run]] = [[] for _ in variations]
     with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as folder:
         files = [Files(Path(folder) / str(index)) for index in range(len(variations))]
         for variation, own in zip(variations, files, strict=True):
             contestants.prepare(variation.workload, own)
-        for number in range(1, ROUNDS + 1):
+        for number in range(1, rounds + 1):
             for variation, own, done in zip(variations, files, runs, strict=True):
-                print(f"  round {number} of {ROUNDS}: {variation.name}", file=sys.stderr)
+                print(f"  round {number} of {rounds}: {variation.name}", file=sys.stderr)
                 done.append(contestants.run(LOCKSTEP, variation.workload, own, variation.environment))
     return [summarise(variation.workload, done) for variation, done in zip(variations, runs, strict=True)]
 
@@ -53,12 +54,10 @@ def table(title: str, *rows: tuple[Variation, Figures]) -> list[list[str]]:
     return [[title, "GFLOP", "ms a step", "peak RSS"], *cells]
 
 
-def long_rows() -> Outcome:
-    # A fifth of the layers, and an equally smaller vocabulary so that the head keeps its share.
-    config = SMOLLM2_SHAPE | {"num_hidden_layers": 6, "vocab_size": 9856}
-    short = Variation("8 x 512", Workload(config, timed_steps=3, batch=8, seq_length=512))
+def long_rows(rounds: int) -> Outcome:
+    short = Variation("8 x 512", Workload(FIFTH_OF_SMOLLM2, timed_steps=3, batch=8, seq_length=512))
     long = Variation("1 x 4096", replace(short.workload, batch=1, seq_length=4096))
-    of_short, of_long = race(short, long)
+    of_short, of_long = race(rounds, short, long)
     speed, rss = ratios(of_long, of_short)
     more_flops = llama_flops(long.workload) / llama_flops(short.workload)
     verdicts = [
@@ -68,10 +67,10 @@ def long_rows() -> Outcome:
     return Outcome(table("Rows", (short, of_short), (long, of_long)), verdicts)
 
 
-def emulated_bf16() -> Outcome:
-    fp32 = Variation("fp32", WORKLOADS["dense"], WITHOUT_BF16)
+def emulated_bf16(rounds: int) -> Outcome:
+    fp32 = Variation("fp32", Workload(FIFTH_OF_SMOLLM2, timed_steps=6), WITHOUT_BF16)
     bf16 = Variation("bf16", replace(fp32.workload, precision="bf16"), WITHOUT_BF16)
-    of_fp32, of_bf16 = race(fp32, bf16)
+    of_fp32, of_bf16 = race(rounds, fp32, bf16)
     speed, _ = ratios(of_bf16, of_fp32)
     verdict = at_least("speed over fp32's", speed, LEAST_BF16_SPEED)
     return Outcome(table("Without bf16 instructions", (fp32, of_fp32), (bf16, of_bf16)), [verdict])

@@ -2,13 +2,14 @@ import itertools
 import json
 import math
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
-from bench import conversion, overheads, ranks
+from bench import chart, conversion, overheads, ranks
 from bench.arithmetic import llama_flops
 from bench.contestants import BenchError, Run, run_child
-from bench.report import make_report, render
+from bench.report import at_least, at_most, make_report, render
 from bench.workloads import WORKLOADS, Files, Workload
 
 
@@ -88,3 +89,10 @@ def test_a_save_is_charged_with_its_copy_its_writing_and_its_publishing():
     run = overheads.SavingRun(ends, published={4: ends[6] + 0.01, 8: ends[9] + 0.01})
     [verdict] = overheads.judge_saves(run).verdicts
     assert verdict.value == pytest.approx((0.8 + 0.4) / 2 / 4)
+
+
+def test_the_chart_passes_the_line_exactly_where_a_target_is_met():
+    verdicts = [at_least("<a>", 3, 2), at_least("b", 1, 2), at_most("c", 0.4, 0.5), at_most("d", 1, 0.5)]
+    bars = [chart.Bar("work", verdict) for verdict in [*verdicts, at_most("gained", -0.1, 0.25)]]
+    assert [bar.length for bar in bars] == pytest.approx([1.5, 0.5, 1.25, 0.5, chart.LONGEST_BAR])
+    assert "work: <a>" in [element.text for element in ElementTree.fromstring(chart.draw(bars))]

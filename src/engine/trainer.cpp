@@ -16,6 +16,7 @@
 #include "engine/refusal.h"
 #include "engine/stop_signals.h"
 #include "ops/shape_only.h"
+#include "ops/upload.h"
 #include "optim/gradient_norm.h"
 #include "optim/rules.h"
 #include "optim/schedule.h"
@@ -216,7 +217,7 @@ void Trainer::require_finite(const StepReport& report, const StepScript& script)
 /// One reduction carries both, so that listening for signals costs a step nothing.
 void Trainer::share_peak_and_signal(StepReport& report) {
   const std::vector<int64_t> own{memory_.peak_bytes(), StopSignals::received()};
-  const at::Tensor largest = at::tensor(own).to(groups_.device());
+  const at::Tensor largest = ops::upload(at::tensor(own), groups_.device());
   groups_.along(Axis::world).all_reduce(largest, Reduction::max, "peak bytes").wait();
   const at::Tensor on_host = ops::read_back(largest);
   report.peak_bytes = on_host.const_data_ptr<int64_t>()[0];

@@ -78,11 +78,13 @@ TEST_F(JobCheck, FaultsBetweenTasksAreErrors) {
            {"training.serve.tensor=3", "training.serve.tensor"},
            {"training.serve.listen=a:b", "'a:b' is no address"},
            {"training.stream.replicas=[node7]", "'node7' has no port"},
-           {"trial.draft=" + scratch.path().string(), "trial.draft"},
+           {"trial.draft=" + scratch.path().string(), "trial.model: must name the model"},
            {"training.ranks=3", "not a multiple of 3"},
            {"slurm.nodes=2", "leave none of these 2 nodes"}}) {
     EXPECT_THAT(errors_of_check(job_with({change})), HasSubstr(message));
   }
+  const Texts no_draft{"trial.draft=" + scratch.path().string(), "trial.model=" + config.string()};
+  EXPECT_THAT(errors_of_check(job_with(no_draft)), HasSubstr("trial.draft"));
 }
 
 TEST_F(JobCheck, ATrialWithoutATokenizerIsFoundBeforeTheTraining) {

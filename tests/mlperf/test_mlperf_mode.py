@@ -58,7 +58,7 @@ def test_rank_0_alone_writes_a_converged_log_that_the_official_checker_passes(ti
     # With latents this near zero, the velocity is nearly the noise, which a few steps learn to find.
     easy = [
         "flux.vae_scale=0.001",
-        "train={steps: 25, global_batch: 8}",
+        "train={steps: 25, global_batch: 8, micro_batch: 4}",
         "optimizer.lr=0.01",
         "model.config.num_single_layers=1",
     ]

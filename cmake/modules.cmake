@@ -17,6 +17,11 @@ target_link_libraries(lockstep_torch INTERFACE lockstep_plain torch OpenMP::Open
 if(TARGET torch_cuda)
   target_compile_definitions(lockstep_torch INTERFACE LOCKSTEP_CUDA)
 endif()
+if(Torch_VERSION VERSION_LESS 2.11 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  add_library(lockstep_typed_pointers STATIC ${CMAKE_CURRENT_LIST_DIR}/typed_pointers.cpp)
+  target_link_libraries(lockstep_typed_pointers PRIVATE torch)
+  target_link_libraries(lockstep_torch INTERFACE lockstep_typed_pointers)
+endif()
 
 set(plain_headers ${PROJECT_SOURCE_DIR}/cmake/precompiled.h)
 set(torch_headers ${plain_headers} <ATen/ATen.h>)

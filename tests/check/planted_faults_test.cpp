@@ -152,7 +152,7 @@ TEST_F(PlantedFaults, ACollectiveThatOneRankSkipsIsNamedByBoth) {
     return skips ? Handle() : carry_out(call);
   };
   const auto names_it =
-      AllOf(HasSubstr("'gradient norm'"), HasSubstr("rank 3 makes all_reduce 'losses'"));
+      AllOf(HasSubstr("'gradient norm'"), HasSubstr("rank 3 makes all_reduce 'peak bytes'"));
   const Verdict verdict = verdict_on(run, skip);
   EXPECT_EQ(verdict.kind, Verdict::Kind::mismatch);
   EXPECT_THAT(verdict.explanation, names_it);

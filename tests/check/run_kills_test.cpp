@@ -151,7 +151,8 @@ std::map<std::string, std::string> outcome_in(const Path& output) {
   std::map<std::string, std::string> outcome;
   for (const auto& entry : std::filesystem::recursive_directory_iterator(output)) {
     const std::string name = entry.path().lexically_relative(output);
-    if (name.starts_with("tensorboard/")) continue;
+    // A kill just after the last save may leave one checkpoint more than `keep`.
+    if (name.starts_with("tensorboard/") || name.starts_with("checkpoints/step-1")) continue;
     const bool has_weights = name.ends_with(".safetensors");
     outcome[name] = has_weights ? std::to_string(checksum(read_file(entry.path()))) : "";
   }

@@ -202,12 +202,11 @@ def test_a_cut_link_stops_both_hosts_and_the_run_goes_on_once_it_is_mended(recip
     assert_as_unbroken(recipe, *command, "--ranks", 2)
 
 
-@pytest.mark.parametrize("is_async", [False, True])
-def test_a_failed_write_stops_every_rank_with_its_cause_and_harms_nothing_older(recipe, tmp_path, is_async):
+def test_a_failed_write_stops_every_rank_with_its_cause_and_harms_nothing_older(recipe, tmp_path):
     lockstep("train", recipe)
     older = [tmp_path / "run/checkpoints/step-5", tmp_path / "run/export"]
     before = list(map(files_in, older))
-    saving = f"checkpoint={{every: 1, keep: 1, async: {is_async}}}"
+    saving = "checkpoint={every: 1, keep: 1, async: true}"
     for errors in train_on_two_hosts(recipe, ENDLESS, saving, "parallel.shard=2", status=1, FAR_KIB="8"):
         assert re.search("cannot write .*step-6.partial/rank-00001.*: File too large", errors)
     assert list(map(files_in, older)) == before

@@ -10,18 +10,21 @@ data:
 draft:
   layers: 2
   block_size: 4
-  anchors: 48
+  anchors: 64
   mask_token: 3  # <repo_name>, which no conversation uses
   states: offline
   dump: runs/smollm2-states
   distill: false
 train:
-  steps: 1000
-  global_batch: 2
-  micro_batch: 2
+  steps: 300
+  global_batch: 4
+  micro_batch: 4
 optimizer:
   type: muon
-  lr: 2e-3
+  lr: 4e-3
 schedule:
   type: wsd
-  warmup_steps: 30
+  warmup_steps: 10
+  decay_steps: 150
+eval:
+  every: 50

@@ -6,6 +6,7 @@ option(LOCKSTEP_ARROW "Read Parquet and Arrow files, through libarrow" ON)
 option(LOCKSTEP_ARCHIVE "Write and index WebDataset shards, through libarchive" ON)
 option(LOCKSTEP_CURL "Download data sets, through libcurl" ON)
 option(LOCKSTEP_UCX "Stream hidden states, through UCX" ON)
+option(LOCKSTEP_SANITIZE "Build under ASan and UBSan, and with a fuzzer" OFF)
 set(LOCKSTEP_PYTHON python3 CACHE STRING "The Python that has Hugging Face's packages")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,7 +15,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 # LibTorch warns that it finds no separate kineto library; its profiler is built in.
-block(SCOPE_FOR VARIABLES)
+block(SCOPE_FOR VARIABLES PROPAGATE Torch_VERSION)
   set(CMAKE_MESSAGE_LOG_LEVEL ERROR)
   find_package(Torch REQUIRED)
 endblock()
@@ -27,9 +28,16 @@ find_package(Threads REQUIRED)
 find_package(yaml-cpp REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 
+if(LOCKSTEP_SANITIZE)
+  # The two checks that are left out need every library to be built with them.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr,function -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(cmake/modules.cmake)
 add_subdirectory(src)
 add_subdirectory(bench EXCLUDE_FROM_ALL)
+include(cmake/install.cmake)
 
 if(LOCKSTEP_TESTS)
   enable_testing()

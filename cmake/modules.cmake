@@ -8,7 +8,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
 endif()
 
 add_library(lockstep_plain INTERFACE)
-target_include_directories(lockstep_plain INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_include_directories(lockstep_plain INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/src>)
 target_link_libraries(lockstep_plain INTERFACE fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 
 # at::parallel_for is inline: without OpenMP it would run on one thread.

@@ -51,14 +51,20 @@ lockstep_module(convert torch USES tasks)
 
 lockstep_module(launch torch USES check)
 
-lockstep_module(cli torch USES check convert launch LINKS CLI11::CLI11)
+lockstep_module(cli torch USES check convert launch LINKS $<BUILD_LOCAL_INTERFACE:CLI11::CLI11>)
 
 add_library(lockstep INTERFACE)
 add_library(lockstep::lockstep ALIAS lockstep)
 target_link_libraries(lockstep INTERFACE lockstep_check lockstep_convert lockstep_launch)
 
-add_executable(lockstep_binary cli/main.cpp)
-lockstep_use(lockstep_binary torch)
+# The whole program, main() included, for projects that add tasks to it.
+add_library(lockstep_main STATIC cli/main.cpp)
+add_library(lockstep::main ALIAS lockstep_main)
+lockstep_use(lockstep_main torch)
+target_link_libraries(lockstep_main PUBLIC lockstep_cli PRIVATE $<BUILD_LOCAL_INTERFACE:CLI11::CLI11>)
+target_compile_definitions(lockstep_main PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
+
+add_executable(lockstep_binary $<TARGET_OBJECTS:lockstep_main>)
 target_link_libraries(lockstep_binary PRIVATE lockstep_cli)
 set_target_properties(lockstep_binary PROPERTIES
   OUTPUT_NAME lockstep

@@ -47,3 +47,26 @@ if(NOT TARGET torch_cuda)
     FAIL_REGULAR_EXPRESSION "SKIPPED"
     ENVIRONMENT OMP_NUM_THREADS=1)
 endif()
+
+# Every build gives the parsers their kept inputs; one with sanitizers also makes a fuzzer of them.
+add_library(lockstep_fuzz_targets OBJECT fuzz/targets.cpp)
+lockstep_use(lockstep_fuzz_targets testing)
+target_link_libraries(lockstep_fuzz_targets PUBLIC lockstep_formats lockstep_mlperf lockstep_stream)
+add_executable(fuzz_test fuzz/inputs_test.cpp)
+lockstep_use(fuzz_test testing)
+target_link_libraries(fuzz_test PRIVATE lockstep_fuzz_targets GTest::gmock_main)
+add_test(NAME fuzz COMMAND fuzz_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+add_library(lockstep_fuzz_entry OBJECT EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
+lockstep_use(lockstep_fuzz_entry testing)
+if(LOCKSTEP_SANITIZE)
+  foreach(name base recipe mlperf formats stream)
+    target_compile_options(lockstep_${name} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  add_executable(lockstep_fuzz)
+  target_link_libraries(lockstep_fuzz PRIVATE lockstep_fuzz_entry lockstep_fuzz_targets)
+  target_link_options(lockstep_fuzz PRIVATE -fsanitize=fuzzer)
+endif()
+
+# A test builds the example against an installed Lockstep. This only tells clang-tidy its flags.
+add_library(lockstep_example OBJECT EXCLUDE_FROM_ALL ../examples/skip_gram/skip_gram.cpp)
+lockstep_use(lockstep_example torch)

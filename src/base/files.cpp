@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace lockstep {
 namespace {
@@ -58,14 +59,24 @@ void start_writeback(const Descriptor& file, off_t last_bytes) {
 
 }  // namespace
 
-std::string read_file(const Path& path) {
+std::string read_file(const Path& path, size_t most_bytes) {
   const Descriptor descriptor = open_for_reading(path);
+  const auto require_within_limit = [&](size_t bytes) {
+    if (bytes <= most_bytes) return;
+    throw InputError("{} is too large: the limit for such a file is {} bytes; is it the right one?",
+                     path.string(), with_commas(static_cast<int64_t>(most_bytes)));
+  };
+  // A pipe or a device has no size, so it is counted as it is read.
+  if (struct stat status{}; fstat(descriptor.number(), &status) == 0) {
+    require_within_limit(status.st_size);
+  }
   std::string content;
   std::array<char, 1 << 16> block{};
   while (const ssize_t count = read(descriptor.number(), block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) throw InputError("cannot read {}: {}", path.string(), last_cause());
     content.append(block.data(), count);
+    require_within_limit(content.size());
   }
   return content;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -10,8 +11,8 @@ namespace lockstep {
 
 using Path = std::filesystem::path;
 
-/// The whole file. Throws InputError with the path and the cause.
-std::string read_file(const Path& path);
+/// The whole file. Throws InputError with the path and the cause, or if it exceeds `most_bytes`.
+std::string read_file(const Path& path, size_t most_bytes = SIZE_MAX);
 
 /// Replaces the file, or leaves it as it was. Makes missing parent folders.
 void write_atomically(const Path& path, std::string_view content);

@@ -43,6 +43,13 @@ bool matches_glob(const std::string& pattern, const std::string& name) {
   return fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
+std::string lower_case(std::string text) {
+  for (char& letter : text) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
 std::string with_unit(double amount, std::string_view unit) {

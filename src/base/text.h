@@ -13,6 +13,9 @@ std::string did_you_mean(std::string_view word, const std::vector<std::string>& 
 /// Whether the shell-style pattern (`*`, `?`, `[…]`) matches the whole name.
 bool matches_glob(const std::string& pattern, const std::string& name);
 
+/// With ASCII's capitals made small, in any locale.
+std::string lower_case(std::string text);
+
 /// 1234567 as "1,234,567", in any locale.
 std::string with_commas(int64_t number);
 

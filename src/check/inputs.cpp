@@ -11,7 +11,6 @@
 #include "engine/output.h"
 #include "engine/resume.h"
 #include "formats/hub.h"
-#include "formats/indexed_tokens.h"
 #include "models/flux/folder.h"
 #include "plan/batches.h"
 #include "recipe/sources.h"
@@ -24,17 +23,24 @@ namespace {
 
 constexpr const char* kNotChecked = "not-checked";
 
+/// Of its text, JSON and Parquet files.
+uintmax_t bytes_to_tokenise(const std::vector<Path>& paths) {
+  uintmax_t bytes = 0;
+  for (const Path& path : paths) {
+    std::error_code unreachable;
+    if (format_of(path) && is_regular_file(path, unreachable)) bytes += file_size(path);
+  }
+  return bytes;
+}
+
 /// Why the source is not to be opened now, if it is not.
 std::optional<std::string> reason_to_pass_over(const DataSource& source) {
   constexpr uintmax_t kMostBytesToTokenise = 50'000'000;
-  const Path path = source.path;
-  std::error_code unreachable;
-  if (exists(idx_file(path), unreachable) || is_directory(path, unreachable)) return std::nullopt;
-  if (!exists(path, unreachable)) return fmt::format("{} is not on this machine", source.path);
-  const uintmax_t bytes = file_size(path, unreachable);
-  if (path.extension() == ".bin" || path.extension() == ".idx" || bytes <= kMostBytesToTokenise) {
-    return std::nullopt;
-  }
+  if (!is_present(source.path)) return fmt::format("{} is not on this machine", source.path);
+  const bool is_several = is_pattern(source.path) || is_directory(Path(source.path));
+  const uintmax_t bytes =
+      bytes_to_tokenise(is_several ? paths_named_by(source.path) : std::vector<Path>{source.path});
+  if (bytes <= kMostBytesToTokenise) return std::nullopt;
   return fmt::format(
       "tokenising the {} of {} would take long; name the folder that `lockstep "
       "prepare text` makes of it",

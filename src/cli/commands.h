@@ -39,5 +39,6 @@ void add_serve_command(CLI::App& app, Invocation& invocation);
 void add_generate_command(CLI::App& app, Invocation& invocation);
 void add_launch_command(CLI::App& app, Invocation& invocation);
 void add_mlperf_command(CLI::App& app, Invocation& invocation);
+void add_completion_command(CLI::App& app);
 
 }  // namespace lockstep

@@ -1,4 +1,7 @@
+#include <ATen/Context.h>
 #include <c10/util/Exception.h>
+#include <fmt/ranges.h>
+#include <torch/version.h>
 #include <CLI/CLI.hpp>
 
 #include <cstdio>
@@ -10,16 +13,25 @@
 #include "cli/inspect.h"
 #include "cli/prepare.h"
 #include "ops/memory.h"
+#include "recipe/task_kinds.h"
 
 namespace {
 
 constexpr int kFailedStatus = 1;
 constexpr int kUnreadableStatus = 2;
 
+std::string describe_version() {
+  return fmt::format("lockstep {}\nLibTorch {}, {} CUDA\ntasks: {}", LOCKSTEP_VERSION,
+                     TORCH_VERSION, at::Context::hasCUDART() ? "with" : "without",
+                     fmt::join(lockstep::task_names(), ", "));
+}
+
 int run(int argc, char** argv) {
   CLI::App app("Trains large models on many ranks. The run you configured is the run you get.",
                "lockstep");
+  app.footer("Example: lockstep train --help");
   app.require_subcommand(1);
+  app.set_version_flag("--version", describe_version, "Print Lockstep's version and LibTorch's");
   lockstep::Invocation invocation{.arguments = {argv + 1, argv + argc}};
   lockstep::add_check_command(app, invocation);
   lockstep::add_rehearse_command(app, invocation);
@@ -33,6 +45,7 @@ int run(int argc, char** argv) {
   lockstep::add_mlperf_command(app, invocation);
   lockstep::add_convert_command(app);
   lockstep::add_inspect_command(app, invocation);
+  lockstep::add_completion_command(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "check/check.h"
 #include "dialects/bare_config.h"
 #include "dialects/primus/loader.h"
@@ -20,9 +20,7 @@ namespace {
 
 std::optional<double> bytes_in_unit(std::string unit) {
   std::erase(unit, ' ');
-  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) {
-    return static_cast<char>(std::tolower(letter));
-  });
+  unit = lower_case(unit);
   if (unit == "b") return 1;
   constexpr std::string_view kPrefixes = "kmgt";
   const size_t prefix = unit.empty() ? std::string::npos : kPrefixes.find(unit.front());

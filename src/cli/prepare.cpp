@@ -58,12 +58,14 @@ void prepare(const TextFlags& flags) {
 
 void add_prepare_command(CLI::App& app, Invocation& invocation) {
   CLI::App* command = app.add_subcommand("prepare", "Prepare data ahead of training");
+  command->footer("Example: lockstep prepare text plays.txt --tokenizer bytes --output prepared");
   command->require_subcommand(1);
   CLI::App* text = command->add_subcommand("text", "Tokenise and merge files into one folder");
   text->footer("Example: lockstep prepare text chats.jsonl --tokenizer bytes --output prepared");
   const auto flags = std::make_shared<TextFlags>();
   text->add_option("INPUT", flags->inputs,
-                   ".txt, .jsonl or .parquet files, .bin/.idx prefixes, or prepared folders")
+                   ".txt, .jsonl or .parquet files, folders of them, .bin/.idx prefixes, or "
+                   "prepared folders")
       ->required();
   text->add_option("-o,--output", flags->output, "The folder to make")->required();
   text->add_option("--tokenizer", flags->tokenizer, "A Hub name, a folder, or `bytes`");

@@ -15,9 +15,9 @@ void check_vocabulary(const Input& input, const Manifest& manifest, int64_t voca
   if (largest.id < vocabulary) return;
   // The cache may have met the same content under another name.
   const std::string place =
-      input.kind == InputKind::prepared
-          ? fmt::format("{}, from {}", input.path.string(), place_of(largest.file, largest.line))
-          : place_of(input.path, largest.line);
+      input.files.size() == 1
+          ? place_of(input.files.front().path, largest.line)
+          : fmt::format("{}, from {}", input.path.string(), place_of(largest.file, largest.line));
   throw InputError(
       "{}: the id {} is outside the model's vocabulary of {}; use the model's tokenizer, or raise "
       "model.config.vocab_size to {} or more",

@@ -1,6 +1,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "data/tokenizer.h"
 
 namespace lockstep::data {
@@ -33,7 +34,7 @@ std::optional<int64_t> id_in_config(const Json& config, const std::string& text)
 std::optional<int64_t> id_in_vocabulary(const Path& file, const std::string& text) {
   if (!exists(file)) return std::nullopt;
   try {
-    const nlohmann::json json = nlohmann::json::parse(read_file(file));
+    const nlohmann::json json = nlohmann::json::parse(read_json_text(file));
     const bool is_whole_tokenizer = file.filename() == "tokenizer.json";
     if (is_whole_tokenizer && json.contains("added_tokens")) {
       for (const nlohmann::json& token : json.at("added_tokens")) {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/error.h"
+#include "base/text.h"
 
 namespace lockstep::data {
 namespace {
@@ -28,8 +28,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 15> kRoles{{
 }};
 
 std::string_view role_of(const Json& written) {
-  std::string name = written.is_string() ? written.get<std::string>() : "";
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
+  const std::string name = written.is_string() ? lower_case(written.get<std::string>()) : "";
   for (const auto& [spelling, role] : kRoles) {
     if (spelling == name) return role;
   }
@@ -80,6 +79,7 @@ Json turns_of(const Json& value, std::string_view role) {
 
 /// Tables often hold a nested list as its JSON text.
 Json list_of(const Json& value, std::string_view what) {
+  if (value.is_string()) check_json_limits(value.get_ref<const std::string&>(), kMostOrderedKeys);
   Json list = value.is_string()
                   ? Json::parse(value.get<std::string>(), nullptr, /*allow_exceptions=*/false)
                   : value;

@@ -42,17 +42,14 @@ class Merger {
 
   void add(const Input& input) {
     file_ = input.path;
-    writer_.manifest().inputs.push_back(file_);
     const int64_t before = writer_.manifest().tokens;
-    if (input.kind == InputKind::corpus) {
-      add_corpus(IndexedTokens(file_));
-    } else if (input.kind == InputKind::prepared) {
-      add_prepared(PreparedData(file_));
-    } else {
-      read_records(input, parser_, [&](Record record) { queue(std::move(record)); });
-      encode_batch();
+    if (input.kind == InputKind::corpus) add_corpus(IndexedTokens(file_));
+    if (input.kind == InputKind::prepared) add_prepared(PreparedData(file_));
+    if (input.kind != InputKind::files) writer_.manifest().inputs.push_back(file_);
+    for (const InputFile& file : input.files) add_file(file);
+    if (writer_.manifest().tokens == before) {
+      throw InputError("{} holds no data", input.path.string());
     }
-    if (writer_.manifest().tokens == before) throw InputError("{} holds no data", file_.string());
   }
 
   Manifest finish() {
@@ -62,6 +59,13 @@ class Merger {
   }
 
  private:
+  void add_file(const InputFile& file) {
+    file_ = file.path;
+    writer_.manifest().inputs.push_back(file_);
+    read_records(file, parser_, [&](Record record) { queue(std::move(record)); });
+    encode_batch();
+  }
+
   void queue(Record record) {
     batch_bytes_ += approximate_bytes(record.content);
     batch_.push_back(std::move(record));
@@ -205,16 +209,19 @@ uint64_t content_checksum(const Path& path) {
 
 std::string cache_key(const Input& input, const PrepareSettings& settings,
                       const Tokenizer& tokenizer) {
-  std::string settings_text =
-      fmt::format("{} {} {} {}", kPreparedVersion, static_cast<int>(input.kind),
-                  tokenizer.fingerprint(), tokenizer.folder() ? PythonHelper::version() : 0);
+  std::string settings_text = fmt::format("{} {} {}", kPreparedVersion, tokenizer.fingerprint(),
+                                          tokenizer.folder() ? PythonHelper::version() : 0);
   if (input.has_columns()) {
     settings_text += fmt::format(" {} {}", name_of(settings.loss_on), settings.columns);
     if (const auto& chat = tokenizer.chat_template()) {
       settings_text += fmt::format(" {} {}", PythonHelper::version(), *chat);
     }
   }
-  return fmt::format("{:016x}-{:016x}", content_checksum(input.path), checksum(settings_text));
+  std::string contents;
+  for (const InputFile& file : input.files) {
+    contents += fmt::format("{} {}\n", static_cast<int>(file.format), content_checksum(file.path));
+  }
+  return fmt::format("{:016x}-{:016x}", checksum(contents), checksum(settings_text));
 }
 
 }  // namespace
@@ -242,7 +249,9 @@ Path prepare_cached(const Input& input, const PrepareSettings& settings, Tokeniz
   const Path folder = cache_folder() / "data" / cache_key(input, settings, tokenizer);
   const FileLock lock(folder.string() + ".lock");
   if (is_prepared_folder(folder)) return folder;
-  if (fs::file_size(input.path) >= kAnnouncedBytes) {
+  uintmax_t bytes = 0;
+  for (const InputFile& file : input.files) bytes += fs::file_size(file.path);
+  if (bytes >= kAnnouncedBytes) {
     fmt::print(stderr, "Preparing {} in {}\n", input.path.string(), folder.string());
   }
   const Draft draft(folder);

@@ -27,7 +27,7 @@ std::string_view name_of(LossOn loss_on);
 Manifest prepare_text(std::span<const Input> inputs, const PrepareSettings& settings,
                       Tokenizer& tokenizer, const Path& output);
 
-/// The prepared folder of a text, JSON or Parquet file, in the cache. Made once, under a lock.
+/// The prepared folder of text, JSON or Parquet files, in the cache. Made once, under a lock.
 Path prepare_cached(const Input& input, const PrepareSettings& settings, Tokenizer& tokenizer);
 
 /// A complaint about the mapped columns that are not among those `read`, if there are any.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "data/rows.h"
 
 namespace lockstep::data {
@@ -26,7 +27,7 @@ Path kinds_file(const Path& folder) { return folder / "tokens.kinds"; }
 Manifest read_manifest(const Path& folder) {
   const Path path = manifest_file(folder);
   try {
-    const Json stored = Json::parse(read_file(path));
+    const Json stored = Json::parse(read_json_text(path));
     if (stored.at("format") != kFormat || stored.at("version") != kPreparedVersion) {
       throw InputError("{} has version {} of {}, and this is version {} of {}; prepare it again",
                        path.string(), stored["version"].dump(), stored["format"].dump(),
@@ -91,6 +92,9 @@ int64_t PreparedData::count_labels(int64_t position, int64_t count) const {
   for (int64_t index = position; index < position + count; ++index) {
     if (number_at<int32_t>(mask_->bytes(), index) != kNoLabel) ++labels;
   }
+  // Every sample is counted at the start, which would leave the whole mask resident.
+  constexpr int64_t kResidentLabels = int64_t{1} << 20;
+  if (position % kResidentLabels + count >= kResidentLabels) mask_->release_pages();
   return labels;
 }
 

@@ -47,7 +47,7 @@ struct Source {
   Part eval;
 };
 
-/// A text, JSON or Parquet file, or a prepared folder.
+/// Text, JSON or Parquet files, or a prepared folder.
 Source open_documents(const SourceRequest& request, SourceContext& context);
 
 /// A .bin/.idx pair.

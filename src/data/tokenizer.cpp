@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "base/encoding.h"
 #include "base/error.h"
 #include "data/messages.h"
 #include "data/rows.h"
@@ -55,15 +56,6 @@ Json as_item(const Content& content) {
   }
   const auto& conversation = std::get<Conversation>(content);
   return {{"messages", conversation.messages}, {"tools", conversation.tools}};
-}
-
-/// UTF-8 without a zero byte, which UTF-16 would have.
-bool is_plain_text(const std::string& text) {
-  const auto dumped = [&](Json::error_handler_t handler) {
-    return Json(text).dump(-1, ' ', false, handler);
-  };
-  return text.find('\0') == std::string::npos &&
-         dumped(Json::error_handler_t::ignore) == dumped(Json::error_handler_t::replace);
 }
 
 Tokens from_helper(const Json& result) {
@@ -122,12 +114,8 @@ void Tokenizer::use_chat_template(const Path& file) {
         "tokenizer's own",
         file.string());
   }
-  if (file_size(file) > kMostBytes) {
-    throw InputError("{} is too large for a chat template; the limit is 1 MiB", file.string());
-  }
-  std::string text = read_file(file);
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  if (text.empty() || !is_plain_text(text)) {
+  std::string text = read_text_file(file, kMostBytes);
+  if (text.empty() || !is_text(text)) {
     throw InputError("the chat template {} is empty, or is not UTF-8 text", file.string());
   }
   chat_template_ = std::move(text);
@@ -179,8 +167,7 @@ std::vector<int64_t> Tokenizer::encode_prompt(const Content& prompt, PromptStyle
     if (part == nullptr) append_bytes(ids, "assistant: ");
     return {ids.begin(), ids.end()};
   }
-  if (part != nullptr && !is_plain_text(part->text))
-    throw InputError("the prompt is not UTF-8 text");
+  if (part != nullptr && !is_text(part->text)) throw InputError("the prompt is not UTF-8 text");
   const Json reply = call_helper(
       {{"action", "prompt"}, {"item", as_item(prompt)}, {"raw", style == PromptStyle::raw}});
   return reply.at("ids").get<std::vector<int64_t>>();

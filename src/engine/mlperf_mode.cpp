@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cstdlib>
 #include <optional>
 #include <set>
@@ -29,14 +28,9 @@ struct Disclosed {
   Origin origin;
 };
 
-std::string in_lower_case(std::string text) {
-  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));
-  return text;
-}
-
 /// The rules' name for a precision that is commonly spelt otherwise.
 std::string official_precision(const std::string& name) {
-  const std::string lower = in_lower_case(name);
+  const std::string lower = lower_case(name);
   if (lower == "bf16") return kBfloat16;
   if (lower == "float32") return kFp32;
   if (lower == "float16") return "fp16";
@@ -76,7 +70,7 @@ class DisclosureReader {
   bool clear_caches() const {
     if (recipe_.mlperf.clear_caches) return *recipe_.mlperf.clear_caches;
     const auto [value, origin] = read("mlperf.clear_caches", std::nullopt, "MLPERF_CLEAR_CACHES");
-    const std::string word = in_lower_case(value);
+    const std::string word = lower_case(value);
     if (word == "1" || word == "true") return true;
     if (!word.empty() && word != "0" && word != "false") {
       findings_.error("bad-disclosure", origin, fmt::format("is '{}'; use true or false", value));

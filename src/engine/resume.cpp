@@ -8,6 +8,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "engine/evaluation.h"
 #include "engine/metrics_log.h"
@@ -73,7 +74,7 @@ void list_changes(const Json& before, const Json& now, const std::string& key,
 void list_config_changes(const Task& task, const Checkpoint& checkpoint,
                          std::vector<Change>& changes) {
   const Path file = checkpoint.path() / kConfigFile;
-  const Json before = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
+  const Json before = Json::parse(read_json_text(file), nullptr, /*allow_exceptions=*/false);
   if (!before.is_object()) throw InputError("{} is not a JSON object", file.string());
   const Json& now = task.model_files().config;
   for (const auto& [name, value] : before.items()) {

@@ -6,6 +6,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "formats/python_helper.h"
 
@@ -66,7 +67,8 @@ std::optional<std::string> missing_from(const Path& snapshot, Wanted wanted) {
   if (fs::exists(snapshot / "model.safetensors")) return std::nullopt;
   const Path index = snapshot / "model.safetensors.index.json";
   if (!fs::exists(index)) return "weights in the safetensors format";
-  const auto listing = nlohmann::json::parse(read_file(index), nullptr, /*allow_exceptions=*/false);
+  const auto listing =
+      nlohmann::json::parse(read_json_text(index), nullptr, /*allow_exceptions=*/false);
   if (!listing.contains("weight_map")) return "readable model.safetensors.index.json";
   for (const auto& shard : listing["weight_map"]) {
     if (!fs::exists(snapshot / shard.get<std::string>())) return shard.get<std::string>();

@@ -10,6 +10,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "formats/own_python.h"
 #include "python_helper_source.h"
 
 namespace lockstep {
@@ -21,7 +22,7 @@ constexpr std::string_view kWayOut = "set LOCKSTEP_PYTHON to a Python that has t
 std::vector<std::string> interpreter() {
   const char* chosen = std::getenv("LOCKSTEP_PYTHON");
   if (chosen != nullptr && *chosen != '\0') return {chosen};
-  const std::string built_in(kBuiltInPython);
+  const std::string built_in = own_python();
   // A Python named by its path has an environment of its own, which user packages must not shadow.
   if (Path(built_in).is_absolute()) return {built_in, "-s"};
   return {built_in};

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "python_helper_source.h"
+#include "formats/own_python.h"
 
 namespace lockstep {
 namespace {
@@ -26,7 +26,7 @@ std::vector<Path> paths_in_variable(const char* variable) {
 /// one.
 std::vector<Path> python_prefixes() {
   std::vector<Path> interpreters = paths_in_variable("LOCKSTEP_PYTHON");
-  interpreters.emplace_back(kBuiltInPython);
+  interpreters.push_back(own_python());
   for (const Path& folder : paths_in_variable("PATH")) interpreters.push_back(folder / "python3");
   std::vector<Path> prefixes;
   for (const Path& interpreter : interpreters) {

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "formats/safetensors_header.h"
 
 namespace lockstep {
@@ -130,6 +131,7 @@ std::span<const std::byte> header_of(std::span<const std::byte> file) {
 /// Sorted by position.
 std::vector<Entry> read_entries(std::span<const std::byte> header) {
   const std::string_view text(reinterpret_cast<const char*>(header.data()), header.size());
+  check_json_limits(text);
   const json table = json::parse(text, /*cb=*/nullptr, /*allow_exceptions=*/false);
   if (!table.is_object()) throw InputError("its header is not a JSON object");
   std::vector<Entry> entries;

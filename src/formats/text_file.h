@@ -2,40 +2,46 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <string>
 #include <string_view>
 
+#include "base/encoding.h"
 #include "base/files.h"
+
+struct gzFile_s;
 
 namespace lockstep {
 
-/// A file of UTF-8 text, read from front to back in flat memory. A byte order mark is skipped.
-/// Throws InputError for another encoding, naming it or the line.
+/// A file of text, plain or gzipped, read as UTF-8 from front to back in flat memory. Faults throw
+/// InputError, naming the encoding or the line. A view is valid until the next `peek`.
 class TextFile {
  public:
-  explicit TextFile(const Path& path);
+  explicit TextFile(Path path);
 
-  /// All that has not been taken.
-  std::string_view rest() const { return rest_; }
+  /// What comes next: at least `count` bytes, unless the file ends before.
+  std::string_view peek(size_t count);
 
-  /// The line on which `rest` starts, from 1.
+  bool is_at_end() { return peek(1).empty(); }
+
+  /// The line of what comes next, from 1.
   int64_t line() const { return line_; }
 
-  /// The next `count` bytes, which must end between two characters.
+  /// The next `count` bytes, which must have been peeked at and end between two characters.
   std::string_view take(size_t count);
 
  private:
-  MappedFile file_;
-  std::string_view rest_;
+  /// Appends to `undecoded_`. False at the end of the file.
+  bool read_block();
+  void decode();
+
+  Path path_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  Encoding encoding_ = Encoding::utf8;
+  std::string undecoded_;
+  std::string text_;
+  size_t taken_ = 0;  ///< Of `text_`.
   int64_t line_ = 1;
-  size_t resident_bytes_ = 0;
 };
-
-/// Whether the byte is the second, third or fourth of a UTF-8 character.
-constexpr bool continues_character(char byte) {
-  return (static_cast<uint8_t>(byte) & 0xc0) == 0x80;
-}
-
-/// The offset of the first byte that is not valid UTF-8, or the size of the text.
-size_t valid_utf8_prefix(std::string_view text);
 
 }  // namespace lockstep

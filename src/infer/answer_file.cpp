@@ -50,10 +50,8 @@ AnswerFile::AnswerFile(Path path, Json settings, std::span<const Prompt> prompts
 
 void AnswerFile::read_line(std::string_view line, const std::map<int64_t, const Prompt*>& prompts) {
   if (!line.starts_with(kAnswerOpening)) throw InputError("this is no answer of Lockstep's");
-  const Json row = Json::parse(line, [](int depth, Json::parse_event_t /*event*/, Json& /*part*/) {
-    if (depth > kMaxNesting) throw InputError("it nests deeper than {}", kMaxNesting);
-    return true;
-  });
+  check_json_limits(line, kMostOrderedKeys);
+  const Json row = Json::parse(line);
   if (row.at("lockstep_answer") != kAnswersVersion) {
     throw InputError("the answer has version {}, and this Lockstep reads {}",
                      row.at("lockstep_answer").dump(), kAnswersVersion);

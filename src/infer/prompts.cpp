@@ -56,6 +56,10 @@ std::vector<data::Record> read_prompt_rows(const PromptFile& file) {
   if (!input.has_columns()) {
     throw InputError("{} has no rows; give prompts as JSON Lines or Parquet", file.path);
   }
+  if (input.files.size() > 1) {
+    throw InputError("{} is {} files, but answers are numbered by the rows of one; name one",
+                     file.path, input.files.size());
+  }
   std::vector<std::string> columns{"prompt", "messages", "conversations", "input_ids"};
   if (file.column) columns = {*file.column};
   std::vector<data::Record> records;
@@ -68,13 +72,9 @@ std::vector<data::Record> read_prompt_rows(const PromptFile& file) {
       throw InputError("{}: {}", data::place_of(input.path, line), error.what());
     }
   };
-  if (input.kind == data::InputKind::json) {
-    read_json_rows(input.path, visit);
-  } else {
-    std::vector<std::string> wanted = columns;
-    wanted.insert(wanted.end(), {"system", "tools"});
-    read_parquet_rows(input.path, wanted, visit);
-  }
+  std::vector<std::string> wanted = columns;
+  wanted.insert(wanted.end(), {"system", "tools"});
+  data::read_rows(input.files.front(), wanted, visit);
   if (records.empty()) {
     throw InputError("{} has {} rows, and {} are skipped, so there is nothing to answer", file.path,
                      rows, file.skip);

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/output.h"
-#include "formats/indexed_tokens.h"
 
 namespace lockstep::jobs {
 namespace {
@@ -98,11 +97,6 @@ const JobTask* maker_of(const Job& job, const Path& path) {
   const auto found =
       std::ranges::find_if(job.tasks, [&](const JobTask& task) { return makes(task, path); });
   return found != job.tasks.end() ? &*found : nullptr;
-}
-
-bool is_present(const Path& path) {
-  std::error_code unreachable;
-  return exists(path, unreachable) || exists(idx_file(path), unreachable);
 }
 
 bool is_hub_name(const std::string& name) {

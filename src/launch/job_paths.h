@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "dialects/jobs/job.h"
+#include "recipe/sources.h"
 
 // What a task reads and writes.
 
@@ -36,9 +37,6 @@ bool makes(const JobTask& task, const Path& path);
 
 /// The first task that makes it, or null.
 const JobTask* maker_of(const Job& job, const Path& path);
-
-/// Whether there is a file, a folder or a .bin/.idx pair.
-bool is_present(const Path& path);
 
 /// Whether it has the form of a name on the Hub, and is no path here.
 bool is_hub_name(const std::string& name);

@@ -9,6 +9,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/json_text.h"
 #include "engine/output.h"
 #include "formats/indexed_tokens.h"
 #include "launch/job_paths.h"
@@ -90,7 +91,7 @@ Json final_metrics(const JobTask& task) {
 
 Json generation_result(const Job& job, const JobTask& task) {
   const Path file = *main_step(job, task).result;
-  Json result = Json::parse(read_file(file), nullptr, /*allow_exceptions=*/false);
+  Json result = Json::parse(read_json_text(file), nullptr, /*allow_exceptions=*/false);
   if (!result.is_object()) throw Error("{} is not the result of `generate`", file.string());
   return result;
 }

@@ -97,7 +97,10 @@ Log parse_log(std::string_view text, std::string file) {
   return log;
 }
 
-Log read_log(const Path& path) { return parse_log(read_file(path), path.string()); }
+Log read_log(const Path& path) {
+  constexpr size_t kMostLogBytes = size_t{1} << 30;
+  return parse_log(read_file(path, kMostLogBytes), path.string());
+}
 
 std::string to_python_json(const Json& value) {
   if (value.is_number_float() && !std::isfinite(value.get<double>())) {

@@ -1,7 +1,6 @@
 #include "recipe/node.h"
 
 #include <algorithm>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -22,89 +21,6 @@ std::pair<std::string_view, std::string_view> split_first(std::string_view path)
   if (dot == std::string_view::npos) return {path, {}};
   return {path.substr(0, dot), path.substr(dot + 1)};
 }
-
-/// Builds a tree from the parser's events, taking each line from how far the parser has read.
-class JsonReader {
- public:
-  explicit JsonReader(const Path& path)
-      : file_(path.string()), text_(read_file(path)), stream_(text_) {}
-
-  Node read() {
-    try {
-      std::ignore = Json::parse(stream_, [this](int, Event event, const Json& value) {
-        handle(event, value);
-        return true;
-      });
-    } catch (const Json::exception& failure) {
-      const std::string_view cause = failure.what();
-      throw InputError("{}: not valid JSON: {}", to_string(place()),
-                       cause.substr(cause.find("] ") + 2));
-    }
-    assign_keys(root_, "");
-    return std::move(root_);
-  }
-
- private:
-  using Event = Json::parse_event_t;
-
-  void handle(Event event, const Json& value) {
-    switch (event) {
-      case Event::key: key_ = {value.get<std::string>(), place()}; break;
-      case Event::value: finish(start(value)); break;
-      case Event::object_start: open(Json::object()); break;
-      case Event::array_start: open(Json::array()); break;
-      case Event::object_end:
-      case Event::array_end: close(); break;
-    }
-  }
-
-  Node start(const Json& value) {
-    if (open_.empty() || open_.back().kind == Node::Kind::list) key_ = {"", place()};
-    Node node = from_json(value, key_);
-    node.key = key_.key;
-    return node;
-  }
-
-  void open(const Json& empty) {
-    if (open_.size() == kMaxNesting) {
-      throw InputError("{}: values nest more than {} deep", to_string(place()), kMaxNesting);
-    }
-    open_.push_back(start(empty));
-  }
-
-  void close() {
-    Node node = std::move(open_.back());
-    open_.pop_back();
-    finish(std::move(node));
-  }
-
-  void finish(Node node) {
-    if (open_.empty()) {
-      root_ = std::move(node);
-    } else if (open_.back().kind == Node::Kind::map) {
-      open_.back().put(std::move(node));
-    } else {
-      open_.back().children.push_back(std::move(node));
-    }
-  }
-
-  Place place() {
-    // The last byte read is left out: after a number it may be the line's end.
-    const auto consumed =
-        static_cast<size_t>(stream_.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in));
-    for (; counted_ + 1 < consumed; ++counted_) line_ += text_[counted_] == '\n' ? 1 : 0;
-    return {file_, line_};
-  }
-
-  std::string file_;
-  std::string text_;
-  std::istringstream stream_;
-  size_t counted_ = 0;
-  int line_ = 1;
-  Origin key_;
-  std::vector<Node> open_;
-  Node root_;
-};
 
 }  // namespace
 
@@ -171,9 +87,11 @@ Json to_json(const Node& node) {
   if (node.kind == Node::Kind::null) return nullptr;
   if (node.kind == Node::Kind::scalar) return node.scalar;
   Json value = node.kind == Node::Kind::map ? Json::object() : Json::array();
+  if (value.is_object()) value.get_ref<Json::object_t&>().reserve(node.children.size());
   for (const Node& child : node.children) {
     if (node.kind == Node::Kind::map) {
-      value[child.key] = to_json(child);
+      // The keys are distinct, which spares the search that would make this quadratic.
+      value.get_ref<Json::object_t&>().emplace_back(child.key, to_json(child));
     } else {
       value.push_back(to_json(child));
     }
@@ -203,7 +121,5 @@ Node merged(Node base, const Node& overlay) {
   }
   return base;
 }
-
-Node read_json_file(const Path& path) { return JsonReader(path).read(); }
 
 }  // namespace lockstep

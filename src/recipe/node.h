@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/finding.h"
+#include "base/json_text.h"
 
 namespace lockstep {
 
@@ -43,9 +44,6 @@ struct Node {
   /// Removes the value at a dotted path, if there is one.
   void erase(std::string_view path);
 };
-
-/// No tree that is read from a file nests deeper.
-constexpr int kMaxNesting = 64;
 
 /// "parent.name", or "name" at the top.
 std::string join_keys(std::string_view parent, std::string_view name);

@@ -5,6 +5,7 @@
 #include "recipe/compounds.h"
 #include "recipe/setting_table.h"
 #include "recipe/sources.h"
+#include "recipe/task_kinds.h"
 #include "recipe/values.h"
 
 namespace lockstep {
@@ -30,7 +31,7 @@ ValueType<std::map<std::string, std::string>> styles_by_pattern() {
 }
 
 void add_run(SettingTable& table, Recipe& recipe) {
-  table.add("task", recipe.task, choice<TaskKind>({"lm", "dflash", "flux"}),
+  table.add("task", recipe.task, choice<TaskKind>(task_names()),
             "What is trained: a language model, a [draft](drafts.md) for one, or [Flux](flux.md).");
   table.add("output", recipe.output, folder(),
             "Where metrics, checkpoints and the export go. NAME is the recipe file's.");
@@ -49,7 +50,8 @@ void add_run(SettingTable& table, Recipe& recipe) {
 void add_data(SettingTable& table, DataSettings& data) {
   table.enter("data");
   table.add("train", data.train, data_sources(),
-            "Text (.txt), JSON Lines (.jsonl), Parquet, or the prefix of a .bin/.idx corpus.");
+            "Text (.txt), JSON Lines (.jsonl) or Parquet, as a file, folder or pattern; or the "
+            "prefix of a .bin/.idx corpus.");
   table.add("eval", data.eval, eval_data(),
             "Evaluation data, or the fraction of `train` to hold out.");
   table.add("columns", data.columns, column_names(), "The file's own name for each column.");

@@ -9,6 +9,7 @@
 #include <optional>
 #include <sstream>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "recipe/scalar.h"
 
@@ -27,31 +28,6 @@ void check_size(size_t bytes, const std::string& file) {
   throw InputError(
       "{}: {} bytes is too large for a recipe (the limit is {}); is it the right file?", file,
       bytes, kMaxBytes);
-}
-
-bool is_text(const std::string& text) {
-  const auto dump = [&](Json::error_handler_t on_bad_byte) {
-    return Json(text).dump(-1, ' ', false, on_bad_byte);
-  };
-  return text.find('\0') == std::string::npos &&
-         dump(Json::error_handler_t::ignore) == dump(Json::error_handler_t::replace);
-}
-
-std::string as_utf8(std::string_view bytes, const std::string& file) {
-  const bool is_little_endian = bytes.starts_with("\xFF\xFE");
-  if (!is_little_endian && !bytes.starts_with("\xFE\xFF")) return std::string(bytes);
-  if (bytes.size() % 2 != 0) throw InputError("{}: its UTF-16 text is cut short", file);
-  std::u16string units;
-  for (size_t at = 2; at < bytes.size(); at += 2) {
-    const auto low = static_cast<uint8_t>(bytes[is_little_endian ? at : at + 1]);
-    const auto high = static_cast<uint8_t>(bytes[is_little_endian ? at + 1 : at]);
-    units += static_cast<char16_t>(high << 8 | low);
-  }
-  try {
-    return Path(units).string();  // The standard library's one conversion that is not deprecated.
-  } catch (const std::filesystem::filesystem_error&) {
-    throw InputError("{}: not valid UTF-16; save the file as UTF-8", file);
-  }
 }
 
 /// Works around yaml-cpp, which takes no lone carriage return for a line's end, and lets an open
@@ -289,10 +265,7 @@ Node parse_yaml(std::string_view text, const std::string& file, Findings& findin
 }
 
 Node read_yaml_file(const Path& path, Findings& findings) {
-  std::error_code has_no_size;
-  const size_t bytes = std::filesystem::file_size(path, has_no_size);
-  if (!has_no_size) check_size(bytes, path.string());
-  return parse_yaml(read_file(path), path.string(), findings);
+  return parse_yaml(read_file(path, kMaxBytes), path.string(), findings);
 }
 
 }  // namespace lockstep

@@ -23,16 +23,6 @@ namespace fs = std::filesystem;
 constexpr int kAnnouncementVersion = 1;
 constexpr size_t kMostFolderFileBytes = 4096;
 
-std::string read_small_file(const Path& path) {
-  std::error_code failure;
-  const uintmax_t size = fs::file_size(path, failure);
-  if (failure) throw InputError("cannot read {}: {}", path.string(), failure.message());
-  if (size > kMostFolderFileBytes) {
-    throw InputError("{} has {} bytes; the most is {}", path.string(), size, kMostFolderFileBytes);
-  }
-  return read_file(path);
-}
-
 std::string random_token() {
   std::array<uint8_t, 32> bytes{};
   if (getentropy(bytes.data(), bytes.size()) != 0) {
@@ -69,7 +59,8 @@ std::string checked_token(std::string token, std::string_view source) {
 }
 
 Address read_announcement(const Path& path) {
-  const Json json = Json::parse(read_small_file(path), nullptr, /*allow_exceptions=*/false);
+  const Json json =
+      Json::parse(read_file(path, kMostFolderFileBytes), nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || json.value("version", Json()) != kAnnouncementVersion ||
       !json.value("address", Json()).is_string()) {
     throw InputError("{} is no replica's announcement of version {}", path.string(),
@@ -101,7 +92,7 @@ std::string job_token(const Path& folder) {
     throw InputError("other users have access to {}; remove it, or give it mode 600",
                      path.string());
   }
-  return checked_token(read_small_file(path), path.string());
+  return checked_token(read_file(path, kMostFolderFileBytes), path.string());
 }
 
 bool is_same_token(std::string_view given, std::string_view expected) {
@@ -142,7 +133,7 @@ Announcement::Announcement(const Path& folder, std::string_view name, const Addr
 Announcement::~Announcement() {
   try {
     // A successor of the same name may have announced itself already.
-    if (fs::exists(path_) && read_small_file(path_) == content_) fs::remove(path_);
+    if (fs::exists(path_) && read_file(path_, kMostFolderFileBytes) == content_) fs::remove(path_);
   } catch (const std::exception& error) {
     tell(fmt::format("cannot withdraw {}: {}", path_.string(), error.what()));
   }

@@ -14,6 +14,7 @@
 #include "tasks/dflash/task.h"
 #include "tasks/flux/task.h"
 #include "tasks/lm/task.h"
+#include "tasks/unread_settings.h"
 
 namespace lockstep {
 namespace {
@@ -56,6 +57,12 @@ void check_evaluation_size(const Recipe& recipe, int64_t rows, Purpose purpose,
                  fmt::format("is {}, but the evaluation data has {}; give eval.samples={}, or "
                              "null for all",
                              with_commas(*eval.samples), counted(rows, "row"), rows));
+}
+
+std::unique_ptr<Task> plan_added_task(const Recipe& recipe, int ranks, Findings& findings) {
+  const AddedTask added = added_task(recipe.task);
+  refuse_unread_settings(added, recipe, findings);
+  return added.plan(recipe, ranks, findings);
 }
 
 std::unique_ptr<Task> plan_after(const Recipe& recipe, int ranks, bool is_unreadable,
@@ -103,6 +110,7 @@ std::unique_ptr<Task> plan_task(const Recipe& recipe, int ranks, Findings& findi
     case TaskKind::lm: task = plan_lm_task(recipe, ranks, findings); break;
     case TaskKind::dflash: task = plan_dflash_task(recipe, ranks, findings); break;
     case TaskKind::flux: task = plan_flux_task(recipe, ranks, findings); break;
+    default: task = plan_added_task(recipe, ranks, findings);
   }
   if (task) {
     check_optimizer(recipe, task->plan().model, findings);

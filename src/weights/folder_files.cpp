@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "weights/folder.h"
 #include "weights/mismatches.h"
 
@@ -15,7 +16,7 @@ using WeightMap = std::map<std::string, std::string>;
 
 WeightMap read_weight_map(const Path& index) {
   try {
-    return nlohmann::json::parse(read_file(index)).at("weight_map");
+    return nlohmann::json::parse(read_json_text(index)).at("weight_map");
   } catch (const nlohmann::json::exception& error) {
     throw InputError("cannot read {}: it needs a `weight_map` from tensors to files ({})",
                      index.string(), error.what());

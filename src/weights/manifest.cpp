@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/checksum.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "formats/safetensors.h"
 #include "weights/folder.h"
@@ -104,7 +105,7 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
 Manifest read_manifest(const Path& checkpoint) {
   const Path path = checkpoint / kManifestFile;
   try {
-    Json fields = Json::parse(read_file(path));
+    Json fields = Json::parse(read_json_text(path));
     if (fields.value("format", "") != kFormat) {
       throw InputError("{} is not the manifest of a Lockstep checkpoint", path.string());
     }

@@ -1,15 +1,15 @@
 """Ranks started by other launchers. Each case has a network of its own that reaches nothing."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.networks import TWO_HOSTS, run_isolated
+from support.runs import BUILD
 
 # Started as a rank, this test joins the world that its variables describe. It needs three ranks.
 RANK = [
-    str(Path(__file__).parents[2] / "build/tests/comm_test"),
+    str(BUILD / "tests/comm_test"),
     "--gtest_filter=Conformance/1.OperationsInFlightMayBeWaitedForInAnyOrder",
 ]
 

@@ -117,17 +117,43 @@ TEST_F(InputsTest, ALongTextSurvivesItsSeamsAndWindowsLineEnds) {
 }
 
 TEST_F(InputsTest, APathThatCannotBeUsedSaysWhy) {
-  scratch.write("plays.txt", "text");
+  for (const char* name : {"plays.txt", "splits/gsm_train.jsonl", "splits/gsm_test.jsonl",
+                           "formats/a.jsonl", "formats/b.txt", "empty/README.md"}) {
+    scratch.write(name, "text");
+  }
   const std::vector<std::pair<Path, std::string>> cases{
       {scratch / "play.txt", "did you mean 'plays.txt'"},
-      {scratch.write("a.jsonl.gz", "x"), "compressed"},
+      {scratch.write("a.jsonl.zst", "x"), "compressed"},
       {scratch.write("a.csv", "x"), ".jsonl"},
       {scratch.write("alone.bin", "x"), "alone.idx"},
-      {scratch.path(), "not a prepared one"}};
+      {scratch.path(), "holds a.csv, which is no text"},
+      {scratch / "*.parquet", "no file matches"},
+      {scratch / "**/*.txt", "`**` does not search subfolders"},
+      {scratch / "alone.*", "list folders and .bin/.idx pairs one by one"},
+      {scratch / "splits", "different splits, gsm_test.jsonl and gsm_train.jsonl"},
+      {scratch / "formats", "different formats, a.jsonl and b.txt"},
+      {scratch / "empty", "holds no data"}};
   for (const auto& [path, cause] : cases) {
     recipe.data.train = {{path}};
     EXPECT_THAT(refusal(), AllOf(HasSubstr("data.train: "), HasSubstr(cause)));
   }
+}
+
+TEST_F(InputsTest, AFolderOrAPatternIsOneSourceInTheOrderOfItsNames) {
+  scratch.write("my data/train-1.jsonl", numbered_lines(3, 2));
+  scratch.write("my data/train-0.JSONL", numbered_lines(1, 2));
+  scratch.write("my data/train-2.jsonl", "");
+  scratch.write("my data/README.md", "About the data");
+  scratch.write("my data/.hidden", "");
+  for (const char* name : {"my data", "my data/", "my data/train-*", "*/train-[01].*"}) {
+    recipe.data.train = {{scratch / name}};
+    EXPECT_THAT(targets_of(*open().train), ElementsAre(1, 2, 3, 4)) << name;
+    EXPECT_EQ(open().report["train"].size(), 1);
+  }
+  recipe.data.train = {{scratch / "my data"}};
+  scratch.write("my data/train-3.jsonl", numbered_lines(255, 2));
+  EXPECT_THAT(refusal(), HasSubstr("train-3.jsonl:2: the id 256"));
+  EXPECT_EQ(targets("a[1].txt", "abc"), "bc");
 }
 
 TEST_F(InputsTest, OnlyTextNeedsATokenizer) {

@@ -22,6 +22,21 @@ std::string rows_of(std::string_view content) {
   return rows;
 }
 
+std::string repeated(std::string_view unit, size_t times) {
+  std::string text;
+  for (size_t done = 0; done < times; ++done) text += unit;
+  return text;
+}
+
+TEST(JsonRows, ARowOrAGapMayEndAnywhereInABlockOfTheFile) {
+  constexpr size_t kBlock = size_t{1} << 18;
+  for (size_t length = kBlock - 12; length < kBlock + 2; ++length) {
+    const std::string row = fmt::format(R"({{"a":"{}\""}})", std::string(length, 'x'));
+    EXPECT_TRUE(rows_of(row + "\n" + row) == fmt::format("1:{0} 2:{0} ", row)) << length;
+    EXPECT_EQ(rows_of(std::string(length + 8, ' ') + "[{}]"), "1:{} ") << length;
+  }
+}
+
 TEST(JsonRows, ReadsFilesAsPeopleSaveThem) {
   const std::string expected = R"(1:{"a":"}\"\\"} 3:{"b":[{}]} )";
   for (const std::string_view layout :
@@ -39,12 +54,14 @@ TEST(JsonRows, NamesTheLineAndTheCause) {
       {"{}\n{\"a\": 1\n{\"a\": 2}\n", "a.jsonl:2: the row is not valid JSON"},
       {"{}\n{\"a\": \"cut\n{}", "a.jsonl:2: the row is not valid JSON"},
       {"{}\n{'a': 1}", "a.jsonl:2: the row is not valid JSON"},
-      {"{}\n{\"a\":" + std::string(100'000, '['), "a.jsonl:2: the row is not valid JSON"},
+      {"{}\n{\"a\":" + std::string(100'000, '['), "a.jsonl:2: values nest more than 64 deep"},
+      {"{}\n{" + repeated("\"a\": 1, ", 10'001), "a.jsonl:2: an object has more than 10000 keys"},
       {"{}\nplain text", "a.jsonl:2: expected a JSON object"},
       {"[{},\n{}", "no closing `]`"},
       {"[{}]\n[{}]", "a.jsonl:2: more follows"},
       {"{}\n{\"a\": \"caf\xe9\"}", "a.jsonl:2: the byte 0xe9 is not UTF-8"},
-      {"\xff\xfe{\0}\0"s, "is in UTF-16"},
+      {"\xff\xfe{\0}"s, "its UTF-16 text is cut short"},
+      {"\xff\xfe\0\0{\0\0\0"s, "is in UTF-32"},
       {"\0{\0}"s, "is in UTF-16BE"}};
   for (const auto& [content, cause] : cases) {
     EXPECT_THAT(error_of([&] { rows_of(content); }), HasSubstr(cause));

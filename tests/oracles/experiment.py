@@ -15,8 +15,6 @@ from oracles import reference
 from oracles.routing import NearTieError
 from support import runs, tiny_models
 
-PROBE = runs.ROOT / "build" / "tests" / "lockstep_probe"
-
 # With a smaller epsilon, AdamW would turn the rounding noise in tiny gradients into whole steps.
 STEADY = {
     "device": "cpu",
@@ -95,7 +93,7 @@ class Experiment:
             output = Path(name)
             words = runs.as_overrides(overrides or {})
             one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-            runs.run_program(PROBE, self.recipe, ranks, output, *words, env=one_thread)
+            runs.run_program(runs.PROBE, self.recipe, ranks, output, *words, env=one_thread)
             return reference.Run(
                 metrics=runs.read_metrics(output),
                 gradients=load_file(output / "gradients.safetensors"),

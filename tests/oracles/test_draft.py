@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 from bench.draft_reference import Draft, Objective, Sample, score
 from support import tiny_models
-from support.runs import ROOT, as_overrides, lockstep, read_metrics, run_program, write_jsonl, write_recipe
+from support.runs import PROBE, as_overrides, lockstep, read_metrics, run_program, write_jsonl, write_recipe
 
 SEQ_LENGTH = 24
 BLOCK = 4
@@ -103,8 +103,7 @@ class Case:
         (loss / weight).backward()
 
         settings = {f"draft.{key}": value for key, value in objective.items()} | (settings or {})
-        probe = ROOT / "build" / "tests" / "lockstep_probe"
-        run_program(probe, self.recipe, ranks, self.folder, *as_overrides(settings))
+        run_program(PROBE, self.recipe, ranks, self.folder, *as_overrides(settings))
         [step] = read_metrics(self.folder)
         assert step["loss"] == pytest.approx((loss / weight).item(), abs=1e-5)
         assert step["targets"] == targets.sum()

@@ -6,7 +6,9 @@ import subprocess
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-LOCKSTEP = ROOT / "build" / "lockstep"
+BUILD = ROOT / ("build-sanitize" if os.environ.get("LOCKSTEP_PRESET") == "sanitize" else "build")
+LOCKSTEP = BUILD / "lockstep"
+PROBE = BUILD / "tests" / "lockstep_probe"
 
 
 def as_overrides(settings):

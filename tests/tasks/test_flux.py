@@ -10,9 +10,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.runs import ROOT, as_overrides, lockstep, read_metrics, run_program, write_recipe
+from support.runs import PROBE, ROOT, as_overrides, lockstep, read_metrics, run_program, write_recipe
 
-PROBE = ROOT / "build" / "tests" / "lockstep_probe"
 CHANNELS, TEXT_WIDTH, POOLED_WIDTH = 2, 32, 6
 VAE_SCALE, VAE_SHIFT = 0.3611, 0.1159
 BATCH = 6

@@ -25,12 +25,11 @@ constexpr std::string_view kListingForms =
     R"(write [{"name": …, "shape": […]}, …], [[name, shape], …] or {name: shape, …})";
 
 Listing parse_listing(std::string_view text, const Path& path) {
-  const auto limit_depth = [&](int depth, Listing::parse_event_t /*event*/, Listing& /*value*/) {
-    if (depth > kMaxNesting) throw InputError("{} nests too deeply", path.string());
-    return true;
-  };
   try {
-    return Listing::parse(text, limit_depth);
+    check_json_limits(text);
+    return Listing::parse(text);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", path.string(), error.what());
   } catch (const Listing::exception& error) {
     throw InputError("{} is not valid JSON: {}", path.string(), error.what());
   }
@@ -94,7 +93,7 @@ std::vector<NamedShape> header_tensors(const Path& path) {
 }
 
 std::set<Path> indexed_files(const Path& index) {
-  const Listing listing = parse_listing(read_file(index), index);
+  const Listing listing = parse_listing(read_json_text(index), index);
   const auto is_name = [](const Listing& file) { return file.is_string(); };
   if (!listing.contains("weight_map") || !std::ranges::all_of(listing["weight_map"], is_name)) {
     throw InputError("{} needs a `weight_map` from tensors to files", index.string());
@@ -140,7 +139,7 @@ ModelShapes find_shapes(const Path& path) {
     return model;
   }
   if (fs::is_directory(path)) return declared_shapes(path);
-  const Listing listing = parse_listing(read_file(path), path);
+  const Listing listing = parse_listing(read_json_text(path), path);
   const bool is_config = listing.contains("model_type") && !listing.contains("tensors");
   return is_config ? declared_shapes(path) : ModelShapes{listed_tensors(listing, path)};
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/json_text.h"
 
 namespace lockstep::flux_data {
 namespace {
@@ -109,6 +110,7 @@ FluxSample decode_arrays(const WebSample& sample, const FluxShapes& shapes) {
 std::optional<int64_t> decode_timestep(const WebSample& sample) {
   const auto found = sample.fields.find(kSidecar);
   if (found == sample.fields.end()) return std::nullopt;
+  check_json_limits(found->second);
   const auto sidecar = nlohmann::json::parse(found->second, nullptr, /*allow_exceptions=*/false);
   if (!sidecar.is_object()) throw InputError("{}.json is not a JSON object", sample.key);
   const auto timestep = sidecar.find("timestep");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "recipe/yaml.h"
 #include "recipe/yaml_writer.h"
 
@@ -31,7 +32,7 @@ ShardCounts energon_counts(const Path& root) {
   if (!exists(file)) return {};
   try {
     // Thousands of keys would take an ordered object quadratic time.
-    return nlohmann::json::parse(read_file(file)).at("shard_counts").get<ShardCounts>();
+    return nlohmann::json::parse(read_json_text(file)).at("shard_counts").get<ShardCounts>();
   } catch (const nlohmann::json::exception& error) {
     throw InputError("{} has no readable `shard_counts` ({}); mend or remove it", file.string(),
                      error.what());

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "data/flux/energon.h"
 
@@ -46,7 +47,7 @@ void warn_of_losses(const std::vector<WebShard>& shards, const Path& split, cons
   }
   if (exists(records_folder(split))) return;
   for (const Path& file : {split / "failed_files.json", root_above(split) / "failed_files.json"}) {
-    if (!exists(file) || Json::parse(read_file(file), nullptr, false).empty()) continue;
+    if (!exists(file) || Json::parse(read_json_text(file), nullptr, false).empty()) continue;
     findings.warning("failed-files", origin,
                      fmt::format("{} lists files that were not converted, so samples may be "
                                  "missing; prepare the data again",

@@ -4,7 +4,9 @@
 #include <cctype>
 #include <sstream>
 
+#include "base/encoding.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "data/flux/folders.h"
 #include "formats/http.h"
 
@@ -18,11 +20,9 @@ std::string_view without_spaces(std::string_view text) {
 }
 
 std::string manifest_text(const std::string& location, const Retries& retries) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::string text =
-      is_web_address(location) ? download_text(location, retries) : read_file(location);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  return text;
+  constexpr size_t kMostManifestBytes = size_t{64} << 20;
+  if (is_web_address(location)) return as_utf8(download_text(location, retries), location);
+  return read_text_file(location, kMostManifestBytes);
 }
 
 std::string base_of(const std::string& uri_file, const Retries& retries) {
@@ -45,8 +45,7 @@ std::optional<SourceFile> parse_checksum_line(std::string_view line) {
   constexpr size_t kDigits = 32;
   if (line.find_first_not_of("0123456789abcdefABCDEF") != kDigits) return std::nullopt;
   if (line.find_first_of(" \t") != kDigits) return std::nullopt;
-  std::string md5(line.substr(0, kDigits));
-  for (char& digit : md5) digit = static_cast<char>(std::tolower(digit));
+  const std::string md5 = lower_case(std::string(line.substr(0, kDigits)));
   std::string_view name = without_spaces(line.substr(kDigits));
   if (name.starts_with('*')) name.remove_prefix(1);
   const Path path = Path(name).lexically_normal();

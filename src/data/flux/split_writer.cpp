@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "data/flux/energon.h"
 #include "data/flux/folders.h"
 
@@ -36,7 +37,7 @@ std::optional<Receipt> read_receipt(const Path& shard) {
   const Path file = receipt_path(shard);
   if (!exists(file)) return std::nullopt;
   try {
-    const Json json = Json::parse(read_file(file));
+    const Json json = Json::parse(read_json_text(file));
     if (json.at("version") != kReceiptVersion) {
       throw InputError("{} is from another version of Lockstep; remove it", file.string());
     }

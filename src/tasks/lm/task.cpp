@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "base/encoding.h"
 #include "data/dataset.h"
 #include "data/generated.h"
 #include "models/families/read_model.h"
@@ -96,7 +97,8 @@ class LmTask final : public Task {
     files_.companions = read_companions(folders);
     // The model is to be prompted as it was trained.
     if (recipe_.data.chat_template) {
-      files_.companions["chat_template.jinja"] = read_file(*recipe_.data.chat_template);
+      files_.companions["chat_template.jinja"] =
+          as_utf8(read_file(*recipe_.data.chat_template), *recipe_.data.chat_template);
     }
   }
 

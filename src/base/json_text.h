@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "base/files.h"
+
+// The JSON library has no limits of its own, so text passes through here before it is parsed.
+
+namespace lockstep {
+
+/// No tree that is read from a file nests deeper: copying one recurses.
+constexpr int kMaxNesting = 64;
+
+/// The most in an object that keeps its keys' order, for which parsing takes quadratic time.
+constexpr size_t kMostOrderedKeys = 10'000;
+
+/// Several times the largest published tokenizer or index of weights.
+constexpr size_t kMostJsonBytes = size_t{256} << 20;
+
+/// Throws InputError, without a place, if the text nests deeper than kMaxNesting or an object has
+/// more than `most_keys`. It need not be valid JSON.
+void check_json_limits(std::string_view text, size_t most_keys = SIZE_MAX);
+
+/// The file as UTF-8, once it is known to be within the limits of size and nesting.
+std::string read_json_text(const Path& path, size_t most_bytes = kMostJsonBytes);
+
+}  // namespace lockstep

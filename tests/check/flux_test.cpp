@@ -12,6 +12,7 @@
 #include "check/rehearsal.h"
 #include "comm/threads.h"
 #include "plan/batches.h"
+#include "support/thread_count.h"
 #include "support/tiny_flux.h"
 #include "support/tiny_runs.h"
 
@@ -181,6 +182,8 @@ LossByStepAndSample losses_of_equal_samples(const Overrides& layout, int ranks) 
 }
 
 TEST(FluxFieldFault, TwoReplicasOfTwoShardsDrawAfreshForEachSampleAndAsOneRankDoes) {
+  // Each of several ranks has one thread, and MKL rounds differently on more.
+  const ThreadCount one_thread(1);
   const LossByStepAndSample sharded = losses_of_equal_samples({"parallel.shard=2"}, 4);
   std::set<double> distinct;
   for (const auto& [sample, loss] : sharded) distinct.insert(loss);

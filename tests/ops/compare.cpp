@@ -148,8 +148,4 @@ testing::AssertionResult is_close(const at::Tensor& actual, const at::Tensor& ex
   return testing::AssertionFailure() << "off by " << error << " in a norm of " << size;
 }
 
-ThreadCount::ThreadCount(int count) : before_(at::get_num_threads()) { at::set_num_threads(count); }
-
-ThreadCount::~ThreadCount() { at::set_num_threads(before_); }
-
 }  // namespace lockstep::ops

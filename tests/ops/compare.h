@@ -9,6 +9,7 @@
 #include "ops/autograd.h"
 #include "ops/backend.h"
 #include "ops/weight.h"
+#include "support/thread_count.h"
 
 namespace lockstep::ops {
 
@@ -48,17 +49,5 @@ class InEachDtype : public testing::TestWithParam<at::ScalarType> {
 #define TEST_IN_EACH_DTYPE(suite)                                                  \
   INSTANTIATE_TEST_SUITE_P(Ops, suite, testing::Values(at::kFloat, at::kBFloat16), \
                            testing::PrintToStringParamName())
-
-/// Sets LibTorch's number of threads while it exists.
-class ThreadCount {
- public:
-  explicit ThreadCount(int count);
-  ThreadCount(const ThreadCount&) = delete;
-  ThreadCount& operator=(const ThreadCount&) = delete;
-  ~ThreadCount();
-
- private:
-  int before_;
-};
 
 }  // namespace lockstep::ops

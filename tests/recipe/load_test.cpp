@@ -68,8 +68,8 @@ train:
   global_batch: "8"
   lr: 1
 optimizer: adamw
-task: flux
-draft: {layers: 5}
+task: flax
+draft: {layers: 3}
 train.steps: 3
 seed: 7)",
                                      {"paralel.tensor=2", "steps"}, findings);
@@ -79,9 +79,9 @@ seed: 7)",
                   HasSubstr(":3: error: train.stepz: is not a known key; did you mean 'steps'?"),
                   HasSubstr(":4: error: train.micro_batch: expected a whole number from 1"),
                   HasSubstr("remove the quotes"), HasSubstr("did you mean 'optimizer.lr'?"),
-                  HasSubstr("such as optimizer.type"), HasSubstr("flux is not implemented"),
-                  HasSubstr("draft models are not implemented"), HasSubstr("nests its keys"),
-                  HasSubstr("did you mean 'parallel'?")));
+                  HasSubstr("such as optimizer.type"), HasSubstr("did you mean 'flux'?"),
+                  HasSubstr("nests its keys"), HasSubstr("did you mean 'parallel'?"),
+                  HasSubstr("has no effect unless task is dflash")));
   EXPECT_EQ(recipe.train.micro_batch, 1);
   EXPECT_FALSE(recipe.is_set("train.micro_batch"));
   EXPECT_EQ(recipe.seed, 7);

@@ -16,7 +16,7 @@ using ::testing::IsEmpty;
 
 /// Written as the resolved file writes it, with every key that can differ from its default changed.
 constexpr std::string_view kEverything = R"(
-task: lm
+task: dflash
 output: "a b/$${x}: \"é\" #\n"
 seed: 1
 device: cpu
@@ -27,6 +27,7 @@ data:
   eval: ["0.5", c.txt]
   columns: {prompt: "true"}
   tokenizer: bytes
+  chat_template: chat.jinja
   seq_length: 7
   shuffle: false
   pack: false
@@ -48,11 +49,22 @@ schedule: {type: wsd, warmup_steps: null, warmup_ratio: 0.25, start_lr: 0.01, en
 moe: {balance_loss: 0.001, balance_scope: batch, bias_update_rate: 0.002, force_balance: true}
 mtp: {loss_weight: 0.1}
 lora: {rank: 4, alpha: 2.5, dropout: 0.1, targets: [q_proj], from: adapter}
+draft: {from: old-draft, layers: 2, heads: 3, kv_heads: 1, head_dim: 4, intermediate_size: 5,
+        rope_theta: 6.0, window: 7, block_size: 9, mask_token: 10, export_rope_scaling: {factor: 2.0},
+        anchors: 11, distill: false, weights: decay, dpace_alpha: 0.25, decay: 2.0, states: stream,
+        capture_layers: [2, 3, 6], dump: states, dump_final_state: before_norm, max_samples: 12}
+stream: {folder: replicas, replicas: ["a:1"], prefetch: 2, timeout_seconds: 3}
+serve: {tensor: 2, expert: 4, slots: 3, max_tokens: 5, listen: "a:2"}
+flux: {latent_size: [2, 4], text_tokens: 3, latents: presampled, vae_scale: 0.5, vae_shift: 0.25,
+       timesteps: logit_normal, prompt_dropout: 0.2, empty_encodings: empty, eval_timesteps: dataset}
+mlperf: {enabled: true, log: a.txt, org: a, division: open, platform: b, linear_precision: fp32,
+         attention_precision: fp16, communication_precision: fp64, clear_caches: true,
+         config_filename: c, warmup_steps: 2}
 parallel: {tensor: 2, pipeline: 3, chunks: 4, context: 5, expert: 6, shard: -1, schedule: gpipe,
            stages: ["0,2-3", "1,4"], overlap_p2p: false, overlap_b_f: true, context_method: ulysses,
            accumulation: whole, plan: {layers.*.mlp: replicate}, timeout_seconds: 30}
 checkpoint: {every: 10, keep: 1, async: true, save_optimizer: false, resume_from: old}
-eval: {every: 11}
+eval: {every: 11, every_samples: null, samples: 12, target_loss: 0.5}
 profile: {enabled: true, first_step: 2, last_step: 3, ranks: [0, 4], output: traces,
           operators: false, memory: true}
 )";

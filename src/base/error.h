@@ -2,7 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <cerrno>
 #include <stdexcept>
+#include <string>
+#include <system_error>
 #include <utility>
 
 namespace lockstep {
@@ -20,5 +23,8 @@ class InputError : public Error {
  public:
   using Error::Error;
 };
+
+/// What errno means.
+inline std::string system_cause() { return std::generic_category().message(errno); }
 
 }  // namespace lockstep

@@ -20,20 +20,12 @@ namespace {
 
 constexpr mode_t kFilePermissions = 0666;
 
-std::string last_cause() { return std::generic_category().message(errno); }
-
-Descriptor open_for_reading(const Path& path) {
-  Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (descriptor.number() < 0) throw InputError("cannot read {}: {}", path.string(), last_cause());
-  return descriptor;
-}
-
 Descriptor open_for_writing(const Path& path, int flags) {
   std::error_code failure;
   if (path.has_parent_path()) std::filesystem::create_directories(path.parent_path(), failure);
   Descriptor descriptor(open(path.c_str(), O_CREAT | O_CLOEXEC | flags, kFilePermissions));
   if (descriptor.number() < 0) {
-    throw Error("cannot write {}: {}", path.string(), failure ? failure.message() : last_cause());
+    throw Error("cannot write {}: {}", path.string(), failure ? failure.message() : system_cause());
   }
   return descriptor;
 }
@@ -42,7 +34,7 @@ void sync_folder(const Path& folder) {
   const Descriptor descriptor = open_for_reading(folder.empty() ? "." : folder);
   // Some network file systems cannot sync a folder, and say so with EINVAL.
   if (fsync(descriptor.number()) != 0 && errno != EINVAL) {
-    throw Error("cannot write {}: {}", folder.string(), last_cause());
+    throw Error("cannot write {}: {}", folder.string(), system_cause());
   }
 }
 
@@ -59,6 +51,13 @@ void start_writeback(const Descriptor& file, off_t last_bytes) {
 
 }  // namespace
 
+Descriptor open_for_reading(const Path& path) {
+  Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (descriptor.number() < 0)
+    throw InputError("cannot read {}: {}", path.string(), system_cause());
+  return descriptor;
+}
+
 std::string read_file(const Path& path, size_t most_bytes) {
   const Descriptor descriptor = open_for_reading(path);
   const auto require_within_limit = [&](size_t bytes) {
@@ -74,7 +73,7 @@ std::string read_file(const Path& path, size_t most_bytes) {
   std::array<char, 1 << 16> block{};
   while (const ssize_t count = read(descriptor.number(), block.data(), block.size())) {
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw InputError("cannot read {}: {}", path.string(), last_cause());
+    if (count < 0) throw InputError("cannot read {}: {}", path.string(), system_cause());
     content.append(block.data(), count);
     require_within_limit(content.size());
   }
@@ -104,7 +103,7 @@ void publish(const Path& from, const Path& to) {
     std::filesystem::rename(to, replaced);
   }
   if (rename(from.c_str(), to.c_str()) != 0) {
-    throw Error("cannot rename {} to {}: {}", from.string(), to.string(), last_cause());
+    throw Error("cannot rename {} to {}: {}", from.string(), to.string(), system_cause());
   }
   sync_folder(to.parent_path());
   if (is_folder) std::filesystem::remove_all(replaced);
@@ -119,7 +118,8 @@ Path cache_folder() {
 
 TemporaryFolder::TemporaryFolder() {
   std::string pattern = std::filesystem::temp_directory_path() / "lockstep-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) throw Error("cannot make {}: {}", pattern, last_cause());
+  if (mkdtemp(pattern.data()) == nullptr)
+    throw Error("cannot make {}: {}", pattern, system_cause());
   path_ = pattern;
 }
 
@@ -148,7 +148,7 @@ void OutputFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(descriptor_.number(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw Error("cannot write {}: {}", path_.string(), last_cause());
+    if (count < 0) throw Error("cannot write {}: {}", path_.string(), system_cause());
     bytes = bytes.subspan(count);
     start_writeback(descriptor_, count);
   }
@@ -156,7 +156,7 @@ void OutputFile::write(std::span<const std::byte> bytes) {
 
 void OutputFile::sync() {
   if (fsync(descriptor_.number()) != 0) {
-    throw Error("cannot write {}: {}", path_.string(), last_cause());
+    throw Error("cannot write {}: {}", path_.string(), system_cause());
   }
 }
 
@@ -169,7 +169,7 @@ MappedFile::MappedFile(Path path) : path_(std::move(path)) {
   const auto size = static_cast<size_t>(status.st_size);
   if (size == 0) return;
   void* address = mmap(nullptr, size, PROT_READ, MAP_SHARED, descriptor.number(), 0);
-  if (address == MAP_FAILED) throw InputError("cannot map {}: {}", path_.string(), last_cause());
+  if (address == MAP_FAILED) throw InputError("cannot map {}: {}", path_.string(), system_cause());
   bytes_ = {static_cast<std::byte*>(address), size};
 }
 
@@ -186,7 +186,7 @@ void MappedFile::release_pages() const {
 
 FileLock::FileLock(const Path& path) : descriptor_(open_for_writing(path, O_RDWR)) {
   while (flock(descriptor_.number(), LOCK_EX) != 0) {
-    if (errno != EINTR) throw Error("cannot lock {}: {}", path.string(), last_cause());
+    if (errno != EINTR) throw Error("cannot lock {}: {}", path.string(), system_cause());
   }
 }
 

@@ -51,11 +51,15 @@ class Descriptor {
   int number_;
 };
 
+/// Throws InputError with the path and the cause.
+Descriptor open_for_reading(const Path& path);
+
 /// An unbuffered file in which every failed write throws, naming the path and the cause.
 class OutputFile {
  public:
   enum class Mode : uint8_t { replace, append };
 
+  /// Makes missing parent folders.
   explicit OutputFile(Path path, Mode mode = Mode::replace);
 
   void write(std::span<const std::byte> bytes);

@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <cstring>
 #include <new>
-#include <system_error>
 
 #include "base/error.h"
 
@@ -50,7 +49,7 @@ void UncachedFile::write_block() {
     const ssize_t count = ::write(direct_.number(), block_.get(), kBlockBytes);
     // Some file systems refuse direct writes only now, with EINVAL.
     if (count < 0 && errno != EINVAL && errno != EINTR) {
-      throw Error("cannot write {}: {}", path_.string(), std::generic_category().message(errno));
+      throw Error("cannot write {}: {}", path_.string(), system_cause());
     }
     written = std::max<ssize_t>(count, 0);
   }

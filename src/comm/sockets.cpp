@@ -5,17 +5,13 @@
 #include <sys/socket.h>
 
 #include <array>
-#include <cerrno>
 #include <memory>
 #include <optional>
-#include <system_error>
 
 #include "base/error.h"
 
 namespace lockstep {
 namespace {
-
-std::string last_cause() { return std::generic_category().message(errno); }
 
 /// Connecting a datagram socket only chooses the route.
 std::optional<std::string> source_for(const addrinfo& target) {
@@ -47,7 +43,7 @@ Descriptor listen_on_loopback(uint16_t port) {
       setsockopt(listener.number(), SOL_SOCKET, SO_REUSEADDR, &reuse, sizeof reuse) != 0 ||
       bind(listener.number(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0 ||
       listen(listener.number(), SOMAXCONN) != 0) {
-    throw Error("cannot listen on {}:{}: {}", kLoopback, port, last_cause());
+    throw Error("cannot listen on {}:{}: {}", kLoopback, port, system_cause());
   }
   return listener;
 }
@@ -56,7 +52,7 @@ uint16_t port_of(const Descriptor& socket) {
   sockaddr_in address{};
   socklen_t length = sizeof address;
   if (getsockname(socket.number(), reinterpret_cast<sockaddr*>(&address), &length) != 0) {
-    throw Error("cannot read the port of a socket: {}", last_cause());
+    throw Error("cannot read the port of a socket: {}", system_cause());
   }
   return ntohs(address.sin_port);
 }

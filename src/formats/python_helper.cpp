@@ -6,7 +6,6 @@
 #include <array>
 #include <cerrno>
 #include <cstdlib>
-#include <system_error>
 
 #include "base/checksum.h"
 #include "base/error.h"
@@ -41,7 +40,7 @@ PythonHelper::PythonHelper() {
   // Unlike a pipe, a socket can be written without the risk of SIGPIPE.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-    throw Error("cannot start Python: {}", std::generic_category().message(errno));
+    throw Error("cannot start Python: {}", system_cause());
   }
   channel_ = Descriptor(ends[0]);
   const Descriptor theirs(ends[1]);

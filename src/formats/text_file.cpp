@@ -3,8 +3,6 @@
 #include <zlib.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <system_error>
 
 #include "base/error.h"
 
@@ -13,7 +11,7 @@ namespace lockstep {
 TextFile::TextFile(Path path)
     : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
   if (!file_) {
-    throw InputError("cannot read {}: {}", path_.string(), std::generic_category().message(errno));
+    throw InputError("cannot read {}: {}", path_.string(), system_cause());
   }
   read_block();
   std::string_view start = undecoded_;

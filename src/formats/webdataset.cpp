@@ -1,6 +1,5 @@
 #include "formats/webdataset.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,19 +17,13 @@ namespace {
 constexpr uint64_t kTarBlock = 512;
 constexpr uint64_t kMostSampleBytes = uint64_t{1} << 30;
 
-Descriptor open_shard(const Path& path) {
-  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file.number() >= 0) return file;
-  throw InputError("cannot read {}: {}", path.string(), std::generic_category().message(errno));
-}
-
 std::string read_stretch(const Descriptor& file, uint64_t begin, uint64_t end) {
   std::string bytes(end - begin, '\0');
   for (size_t done = 0; done < bytes.size();) {
     const ssize_t count =
         pread(file.number(), &bytes[done], bytes.size() - done, static_cast<off_t>(begin + done));
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) throw InputError("{}", std::generic_category().message(errno));
+    if (count < 0) throw InputError("{}", system_cause());
     if (count == 0) throw InputError("the file ends at byte {}, before {}", begin + done, end);
     done += count;
   }
@@ -41,7 +34,7 @@ std::string read_stretch(const Descriptor& file, uint64_t begin, uint64_t end) {
 /// that was never written.
 bool tar_ends_at(const Path& path, uint64_t end) {
   constexpr uint64_t kLargestRecord = uint64_t{1} << 20;
-  const Descriptor file = open_shard(path);
+  const Descriptor file = open_for_reading(path);
   const uint64_t size = file_size(path);
   if (end > size || size - end < 2 * kTarBlock || size - end > kLargestRecord) return false;
   return read_stretch(file, end, size).find_first_not_of('\0') == std::string::npos;
@@ -76,7 +69,7 @@ std::optional<std::vector<uint64_t>> fitting_index(const Path& index, const Path
 }
 
 std::vector<uint64_t> list_samples(const Path& path) {
-  const Descriptor file = open_shard(path);
+  const Descriptor file = open_for_reading(path);
   std::vector<uint64_t> offsets;
   std::string last_key;
   std::set<std::string> fields;
@@ -99,7 +92,7 @@ std::vector<uint64_t> list_samples(const Path& path) {
 
 std::vector<uint64_t> offsets_of(const Path& path) {
   if (auto offsets = fitting_index(index_of_shard(path), path)) return std::move(*offsets);
-  open_shard(path);
+  open_for_reading(path);
   const std::string identity = fmt::format("{} {} {}", canonical(path).string(), file_size(path),
                                            last_write_time(path).time_since_epoch().count());
   const Path cached = cache_folder() / "shards-1" / fmt::format("{:016x}.idx", checksum(identity));
@@ -127,7 +120,7 @@ WebSample WebShard::at(int64_t index) const {
   const uint64_t end = offsets_.at(index + 1);
   if (end - begin > kMostSampleBytes) throw InputError("it takes more than 1 GiB");
   WebSample sample;
-  for (TarMember& member : read_tar_members(read_stretch(open_shard(path_), begin, end))) {
+  for (TarMember& member : read_tar_members(read_stretch(open_for_reading(path_), begin, end))) {
     const auto [key, field] = key_and_field(member.name);
     if (key.empty()) continue;
     if (sample.fields.empty()) sample.key = key;

@@ -53,12 +53,6 @@ std::string_view event_type_of(std::string_view key) {
   return key.ends_with("_stop") ? "INTERVAL_END" : "POINT_IN_TIME";
 }
 
-Path with_parent_made(const Path& path) {
-  std::error_code reported_by_opening;
-  std::filesystem::create_directories(path.parent_path(), reported_by_opening);
-  return path;
-}
-
 }  // namespace
 
 bool is_known_precision(std::string_view name) {
@@ -127,8 +121,7 @@ std::string to_string(const Record& record) {
   return fmt::format("{}{}\n", kMarker, to_python_json(object));
 }
 
-LogWriter::LogWriter(const Path& path, OutputFile::Mode mode)
-    : file_(with_parent_made(path), mode) {}
+LogWriter::LogWriter(const Path& path, OutputFile::Mode mode) : file_(path, mode) {}
 
 void LogWriter::write(std::string_view key, const Json& value, const Json& metadata,
                       std::source_location caller) {

@@ -6,7 +6,6 @@
 #include <bit>
 
 #include "base/error.h"
-#include "stream/waiting.h"
 
 namespace lockstep::stream {
 

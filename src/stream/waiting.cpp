@@ -6,7 +6,6 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
-#include <system_error>
 
 #include "base/error.h"
 
@@ -48,8 +47,6 @@ void Deadline::wait(pollfd descriptor, std::string_view awaited) const {
 std::string as_seconds(Duration duration) {
   return fmt::format("{:g} s", std::chrono::duration<double>(duration).count());
 }
-
-std::string system_cause() { return std::generic_category().message(errno); }
 
 void tell(std::string_view message) {
   std::fputs(fmt::format("lockstep: {}\n", message).c_str(), stderr);

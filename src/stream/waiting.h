@@ -51,9 +51,6 @@ class Deadline {
 /// "0.25 s"
 std::string as_seconds(Duration duration);
 
-/// What errno means.
-std::string system_cause();
-
 /// A line on standard error.
 void tell(std::string_view message);
 

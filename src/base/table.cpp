@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/encoding.h"
+
 namespace lockstep {
 namespace {
 
 size_t characters_in(std::string_view text) {
-  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
+  return std::ranges::count_if(text, [](char byte) { return !continues_character(byte); });
 }
 
 }  // namespace

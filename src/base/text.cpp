@@ -50,6 +50,12 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+std::string_view without_blanks(std::string_view text) {
+  constexpr std::string_view kBlanks = " \t\r\n";
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kBlanks)));
+  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+}
+
 std::string with_commas(int64_t number) { return fmt::format("{}", fmt::group_digits(number)); }
 
 std::string with_unit(double amount, std::string_view unit) {

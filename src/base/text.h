@@ -1,6 +1,8 @@
 #pragma once
 
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,6 +17,18 @@ bool matches_glob(const std::string& pattern, const std::string& name);
 
 /// With ASCII's capitals made small, in any locale.
 std::string lower_case(std::string text);
+
+/// Without the spaces, tabs and line ends at either end.
+std::string_view without_blanks(std::string_view text);
+
+/// The number that all of the text spells, in any locale. Nothing if `Number` cannot hold it.
+template <typename Number>
+std::optional<Number> number_spelt(std::string_view text) {
+  Number number{};
+  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (failure != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return number;
+}
 
 /// 1234567 as "1,234,567", in any locale.
 std::string with_commas(int64_t number);

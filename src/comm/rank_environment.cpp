@@ -3,13 +3,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <initializer_list>
 #include <limits>
 #include <ranges>
 #include <string_view>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "comm/sockets.h"
 
 namespace lockstep {
@@ -20,13 +20,12 @@ constexpr uint16_t kLargestPort = std::numeric_limits<uint16_t>::max();
 
 template <typename Number>
 Number parse_number(std::string_view name, std::string_view text, Number least, Number most) {
-  Number value = 0;
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), value);
-  if (failure != std::errc() || end != text.end() || value < least || value > most) {
+  const std::optional<Number> value = number_spelt<Number>(text);
+  if (!value || *value < least || *value > most) {
     throw InputError("{} has '{}' where a whole number from {} to {} is needed", name, text, least,
                      most);
   }
-  return value;
+  return *value;
 }
 
 /// Reads one launcher's variables, which must all be set once `trigger` is.

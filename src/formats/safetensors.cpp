@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -15,12 +14,11 @@
 
 #include "base/error.h"
 #include "base/json_text.h"
+#include "formats/byte_cursor.h"
 #include "formats/safetensors_header.h"
 
 namespace lockstep {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "safetensors data is little-endian");
 
 using nlohmann::json;
 
@@ -115,8 +113,7 @@ std::span<const std::byte> header_of(std::span<const std::byte> file) {
   if (text.starts_with("version https://git-lfs")) {
     throw InputError("it is a Git LFS pointer; fetch the real file with `git lfs pull`");
   }
-  uint64_t length = 0;
-  std::memcpy(&length, file.data(), kLengthBytes);
+  const auto length = number_at<uint64_t>(file, 0);
   if (length > kLargestHeader) {
     throw InputError("its header claims {} bytes, above the limit of {}; is it a safetensors file?",
                      length, kLargestHeader);
@@ -197,8 +194,7 @@ std::string write_header(const Path& path, const std::vector<TensorInfo>& tensor
 
 std::string safetensors_header(const Path& path, const std::vector<TensorInfo>& tensors) {
   const std::string table = write_header(path, tensors);
-  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(uint64_t{table.size()});
-  return std::string(length.begin(), length.end()) + table;
+  return packed_bytes(uint64_t{table.size()}) + table;
 }
 
 std::string_view dtype_name(at::ScalarType dtype) {

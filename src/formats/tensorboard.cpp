@@ -3,15 +3,14 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <array>
 #include <bit>
 #include <chrono>
 #include <string>
 
+#include "formats/byte_cursor.h"
+
 namespace lockstep {
 namespace {
-
-static_assert(std::endian::native == std::endian::little, "event files are little-endian");
 
 // Field numbers in TensorBoard's event.proto and summary.proto.
 constexpr int kEventWallTime = 1;
@@ -23,12 +22,6 @@ constexpr int kValueTag = 1;
 constexpr int kValueNumber = 2;
 
 enum class Wire : uint8_t { varint = 0, fixed64 = 1, delimited = 2, fixed32 = 5 };
-
-template <typename Number>
-std::string little_endian(Number number) {
-  const auto bytes = std::bit_cast<std::array<char, sizeof number>>(number);
-  return {bytes.begin(), bytes.end()};
-}
 
 std::string varint(uint64_t number) {
   constexpr uint64_t kMore = 0x80;
@@ -63,10 +56,10 @@ double seconds_since_epoch() {
 /// One framed event that has `content` as its only other field.
 std::string record(int64_t step, const std::string& content) {
   const std::string event =
-      field(kEventWallTime, Wire::fixed64, little_endian(seconds_since_epoch())) +
+      field(kEventWallTime, Wire::fixed64, packed_bytes(seconds_since_epoch())) +
       field(kEventStep, Wire::varint, varint(step)) + content;
-  const std::string length = little_endian<uint64_t>(event.size());
-  return length + little_endian(masked_crc(length)) + event + little_endian(masked_crc(event));
+  const std::string length = packed_bytes(uint64_t{event.size()});
+  return length + packed_bytes(masked_crc(length)) + event + packed_bytes(masked_crc(event));
 }
 
 }  // namespace
@@ -81,7 +74,7 @@ EventFile::EventFile(const Path& folder)
 void EventFile::add_scalar(std::string_view tag, int64_t step, double value) {
   const std::string scalar =
       field(kValueTag, Wire::delimited, tag) +
-      field(kValueNumber, Wire::fixed32, little_endian(static_cast<float>(value)));
+      field(kValueNumber, Wire::fixed32, packed_bytes(static_cast<float>(value)));
   const std::string summary = field(kSummaryValue, Wire::delimited, scalar);
   file_.write(record(step, field(kEventSummary, Wire::delimited, summary)));
 }

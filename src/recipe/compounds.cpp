@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <charconv>
+#include "base/text.h"
 
 namespace lockstep {
 namespace {
@@ -21,13 +21,6 @@ const Node& required(const Node& map, std::string_view name, std::string_view de
   return *entry;
 }
 
-std::optional<int64_t> layer_number(std::string_view digits) {
-  uint32_t number = 0;
-  const auto [end, failure] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-  if (failure != std::errc() || end != digits.data() + digits.size()) return std::nullopt;
-  return number;
-}
-
 LayerRange read_range(const Node& part) {
   std::string written = spelling(part);
   for (const char* padded : {" -", "- "}) {
@@ -35,8 +28,9 @@ LayerRange read_range(const Node& part) {
       written.replace(at, 2, "-");
   }
   const size_t dash = written.find('-');
-  const auto first = layer_number(written.substr(0, dash));
-  const auto last = dash == std::string::npos ? first : layer_number(written.substr(dash + 1));
+  const auto first = number_spelt<uint32_t>(written.substr(0, dash));
+  const auto last =
+      dash == std::string::npos ? first : number_spelt<uint32_t>(written.substr(dash + 1));
   if (!first || !last) refuse_type(part, kRanges);
   if (*first > *last) {
     throw BadValue("out-of-range", part,

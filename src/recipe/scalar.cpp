@@ -1,8 +1,9 @@
 #include "recipe/scalar.h"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
+
+#include "base/text.h"
 
 namespace lockstep {
 namespace {
@@ -11,14 +12,6 @@ bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 
 bool is_one_of(std::string_view text, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, text) != words.end();
-}
-
-template <typename Number>
-std::optional<Number> parse_whole_text(std::string_view text) {
-  Number number{};
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (failure != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
 }
 
 std::optional<Json> number_from(std::string_view text) {
@@ -33,8 +26,8 @@ std::optional<Json> number_from(std::string_view text) {
   if (may_be_octal) return std::nullopt;
 
   if (negative) digits.insert(0, "-");
-  if (const auto integer = parse_whole_text<int64_t>(digits)) return Json(*integer);
-  if (const auto real = parse_whole_text<double>(digits)) return Json(*real);
+  if (const auto integer = number_spelt<int64_t>(digits)) return Json(*integer);
+  if (const auto real = number_spelt<double>(digits)) return Json(*real);
   return std::nullopt;
 }
 

@@ -8,11 +8,11 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <charconv>
 #include <climits>
 #include <memory>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "comm/sockets.h"
 
 namespace lockstep::stream {
@@ -29,8 +29,9 @@ bool is_host(std::string_view text) {
 }
 
 bool read_port(std::string_view text, uint16_t& port) {
-  const auto [end, failure] = std::from_chars(text.begin(), text.end(), port);
-  return failure == std::errc() && end == text.end();
+  const std::optional<uint16_t> number = number_spelt<uint16_t>(text);
+  if (number) port = *number;
+  return number.has_value();
 }
 
 /// A host's addresses, IPv4 first, so that both sides settle on the same one.

@@ -1,7 +1,6 @@
 #include "data/flux/listing.h"
 
 #include <algorithm>
-#include <cctype>
 #include <sstream>
 
 #include "base/encoding.h"
@@ -13,12 +12,6 @@
 namespace lockstep::flux_data {
 namespace {
 
-std::string_view without_spaces(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  text.remove_prefix(std::min(text.size(), text.find_first_not_of(kSpaces)));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
-
 std::string manifest_text(const std::string& location, const Retries& retries) {
   constexpr size_t kMostManifestBytes = size_t{64} << 20;
   if (is_web_address(location)) return as_utf8(download_text(location, retries), location);
@@ -27,7 +20,7 @@ std::string manifest_text(const std::string& location, const Retries& retries) {
 
 std::string base_of(const std::string& uri_file, const Retries& retries) {
   constexpr std::string_view kLocal = "file://";
-  std::string base(without_spaces(manifest_text(uri_file, retries)));
+  std::string base(without_blanks(manifest_text(uri_file, retries)));
   if (base.empty() || base.find('\n') != std::string::npos) {
     throw InputError("{} must hold one line: the address of the files' folder", uri_file);
   }
@@ -46,7 +39,7 @@ std::optional<SourceFile> parse_checksum_line(std::string_view line) {
   if (line.find_first_not_of("0123456789abcdefABCDEF") != kDigits) return std::nullopt;
   if (line.find_first_of(" \t") != kDigits) return std::nullopt;
   const std::string md5 = lower_case(std::string(line.substr(0, kDigits)));
-  std::string_view name = without_spaces(line.substr(kDigits));
+  std::string_view name = without_blanks(line.substr(kDigits));
   if (name.starts_with('*')) name.remove_prefix(1);
   const Path path = Path(name).lexically_normal();
   if (path.empty() || path.is_absolute() || *path.begin() == "..") return std::nullopt;
@@ -64,8 +57,8 @@ std::vector<SourceFile> list_manifest(const std::string& stem, const Retries& re
   int64_t number = 0;
   for (std::string line; std::getline(lines, line);) {
     ++number;
-    if (without_spaces(line).empty()) continue;
-    std::optional<SourceFile> file = parse_checksum_line(without_spaces(line));
+    if (without_blanks(line).empty()) continue;
+    std::optional<SourceFile> file = parse_checksum_line(without_blanks(line));
     if (!file) {
       throw InputError("{}:{}: expected an MD5 and a name inside the folder, but found '{:.100}'",
                        md5_file, number, line);

@@ -1,9 +1,9 @@
 #include "dialects/jobs/job.h"
 
 #include <array>
-#include <charconv>
 #include <ranges>
 
+#include "base/text.h"
 #include "dialects/jobs/task_keys.h"
 #include "recipe/resolved.h"
 
@@ -15,10 +15,9 @@ std::vector<int64_t> numbers_in(std::string_view text, char separator) {
   std::vector<int64_t> numbers;
   for (const auto part : std::views::split(text, separator)) {
     const std::string_view digits(part.begin(), part.end());
-    uint32_t number = 0;
-    const auto [end, fault] = std::from_chars(digits.begin(), digits.end(), number);
-    if (fault != std::errc() || end != digits.end()) return {};
-    numbers.push_back(number);
+    const std::optional<uint32_t> number = number_spelt<uint32_t>(digits);
+    if (!number) return {};
+    numbers.push_back(*number);
   }
   return numbers;
 }

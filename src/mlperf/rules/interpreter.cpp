@@ -1,6 +1,6 @@
-#include <charconv>
 #include <cmath>
 
+#include "base/text.h"
 #include "mlperf/rules/snippet.h"
 #include "mlperf/rules/values.h"
 
@@ -34,10 +34,7 @@ Json formatted(const std::vector<Json>& operands) {
 Json truncated(const Json& value) {
   if (value.is_number_integer()) return value;
   if (!value.is_string()) return as_whole(std::trunc(as_real(value)));
-  const auto text = value.get<std::string>();
-  int64_t number = 0;
-  const auto [end, failure] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (failure == std::errc() && end == text.data() + text.size()) return number;
+  if (const auto number = number_spelt<int64_t>(value.get<std::string>())) return *number;
   throw Raised("{} is no whole number", shown(value));
 }
 

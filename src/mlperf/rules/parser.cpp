@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "mlperf/rules/snippet.h"
 #include "mlperf/rules/tokens.h"
 
@@ -249,9 +250,7 @@ class SnippetParser {
 }  // namespace
 
 Snippet parse_statements(std::string_view source) {
-  constexpr std::string_view kBlanks = " \t\r\n";
-  source.remove_prefix(std::min(source.find_first_not_of(kBlanks), source.size()));
-  source = source.substr(0, source.find_last_not_of(kBlanks) + 1);
+  source = without_blanks(source);
   return {std::string(source), SnippetParser(source).statements()};
 }
 

@@ -13,6 +13,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/process.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -110,9 +111,9 @@ void publish(const Path& from, const Path& to) {
 }
 
 Path cache_folder() {
-  if (const char* chosen = std::getenv("LOCKSTEP_CACHE")) return chosen;
-  if (const char* caches = std::getenv("XDG_CACHE_HOME")) return Path(caches) / "lockstep";
-  if (const char* home = std::getenv("HOME")) return Path(home) / ".cache" / "lockstep";
+  if (const auto chosen = nonempty_variable("LOCKSTEP_CACHE")) return *chosen;
+  if (const auto caches = nonempty_variable("XDG_CACHE_HOME")) return Path(*caches) / "lockstep";
+  if (const auto home = nonempty_variable("HOME")) return Path(*home) / ".cache" / "lockstep";
   throw Error("there is no cache folder because HOME is not set; set LOCKSTEP_CACHE to one");
 }
 

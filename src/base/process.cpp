@@ -8,6 +8,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 #include <string_view>
 #include <system_error>
@@ -66,6 +67,12 @@ std::vector<char*> null_terminated(std::vector<std::string>& texts) {
 }
 
 }  // namespace
+
+std::optional<std::string> nonempty_variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
 
 std::string to_string(const ExitStatus& status) {
   if (status.signal == 0) return fmt::format("exited with status {}", status.code);

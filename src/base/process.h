@@ -9,6 +9,9 @@
 
 namespace lockstep {
 
+/// The value of an environment variable, unless it is unset or empty.
+std::optional<std::string> nonempty_variable(const char* name);
+
 /// A program to start. No shell reads the arguments.
 struct Command {
   std::vector<std::string> arguments;              ///< The first is looked up on PATH.

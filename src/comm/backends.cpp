@@ -1,6 +1,5 @@
 #include "comm/backends.h"
 
-#include <cstdlib>
 #include <ranges>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #ifdef USE_C10D_NCCL
@@ -8,6 +7,7 @@
 #endif
 
 #include "base/error.h"
+#include "base/process.h"
 #include "comm/sockets.h"
 
 namespace lockstep {
@@ -26,8 +26,9 @@ GlooDevices devices_on(std::string_view interfaces) {
 
 GlooDevices choose_devices(const RankEnvironment& environment) {
   if (environment.is_one_machine()) return {ProcessGroupGloo::createDeviceForHostname(kLoopback)};
-  const char* interfaces = std::getenv("GLOO_SOCKET_IFNAME");
-  if (interfaces != nullptr && *interfaces != '\0') return devices_on(interfaces);
+  if (const auto interfaces = nonempty_variable("GLOO_SOCKET_IFNAME")) {
+    return devices_on(*interfaces);
+  }
 
   const std::string& host = environment.store.host;
   const std::string address = address_toward(host);

@@ -5,7 +5,6 @@
 
 #include <array>
 #include <cerrno>
-#include <cstdlib>
 
 #include "base/checksum.h"
 #include "base/error.h"
@@ -19,8 +18,7 @@ constexpr int kChildChannel = 3;
 constexpr std::string_view kWayOut = "set LOCKSTEP_PYTHON to a Python that has transformers";
 
 std::vector<std::string> interpreter() {
-  const char* chosen = std::getenv("LOCKSTEP_PYTHON");
-  if (chosen != nullptr && *chosen != '\0') return {chosen};
+  if (const auto chosen = nonempty_variable("LOCKSTEP_PYTHON")) return {*chosen};
   const std::string built_in = own_python();
   // A Python named by its path has an environment of its own, which user packages must not shadow.
   if (Path(built_in).is_absolute()) return {built_in, "-s"};

@@ -1,7 +1,6 @@
 // How the run proceeds: its steps and seed, the optimizer, the layout, and its files.
 
-#include <cstdlib>
-
+#include "base/process.h"
 #include "dialects/primus/sections.h"
 #include "recipe/scalar.h"
 
@@ -11,18 +10,18 @@ namespace {
 /// A launcher gives each run its seed in this variable, which a file with a fixed seed would miss.
 void translate_seed(Translation& translation) {
   translation.copy({{"seed", "seed", 1234}});
-  const char* variable = std::getenv("PRIMUS_SEED");
-  if (variable == nullptr || *variable == '\0') return;
+  const std::optional<std::string> variable = nonempty_variable("PRIMUS_SEED");
+  if (!variable) return;
   Node seed{.origin = {"PRIMUS_SEED", {"environment"}}};
-  assign_typed(seed, variable);
+  assign_typed(seed, *variable);
   const Node* written = translation.find("seed");
   if (written != nullptr && written->scalar != seed.scalar) {
     translation.findings_for("seed").note(
         "no-effect", written->origin,
-        fmt::format("has no effect: PRIMUS_SEED is {}, and prevails", variable));
+        fmt::format("has no effect: PRIMUS_SEED is {}, and prevails", *variable));
   }
   translation.set_tree("seed",
-                       seed.kind == Node::Kind::null ? from_json(variable, seed.origin) : seed);
+                       seed.kind == Node::Kind::null ? from_json(*variable, seed.origin) : seed);
 }
 
 void translate_mlperf_mode(Translation& translation) {

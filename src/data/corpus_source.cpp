@@ -109,7 +109,7 @@ Source open_corpus(const SourceRequest& request, SourceContext& context) {
     source.eval =
         evaluation_part(training.without_first(kept * data.seq_length), format, request, context);
     training = training.first((kept * data.seq_length) + 1);
-  } else if (data.eval.sources.empty() && split.size() > 1 && split[1] > 0) {
+  } else if (data.eval.sources.empty() && data.megatron.has_eval_share()) {
     source.eval = evaluation_part(share_of(corpus, split, 1), format, request, context);
   }
   source.train = training_part(training, format, request, recipe);

@@ -51,18 +51,13 @@ class GeneratedRows final : public Rows {
   int64_t size_;
 };
 
-bool asks_for_evaluation(const DataSettings& data) {
-  const std::vector<double>& split = data.megatron.split;
-  return data.eval.fraction || !data.eval.sources.empty() || (split.size() > 1 && split[1] > 0);
-}
-
 }  // namespace
 
 Dataset generated_dataset(const Recipe& recipe, int64_t vocabulary) {
   const TrainSettings& train = recipe.train;
   Dataset dataset{.train = std::make_shared<GeneratedRows>(recipe, "generated data", vocabulary,
                                                            train.steps * train.global_batch)};
-  if (asks_for_evaluation(recipe.data)) {
+  if (recipe.data.eval.is_given() || recipe.data.megatron.has_eval_share()) {
     dataset.eval = std::make_shared<GeneratedRows>(recipe, "generated evaluation data", vocabulary,
                                                    train.global_batch + 1);
   }

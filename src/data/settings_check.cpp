@@ -45,8 +45,8 @@ class SettingsCheck {
     if (!data_.pack) {
       no_effect("data.pack", "has no effect on a .bin/.idx prefix, whose samples fill their rows");
     }
-    const bool splits_off_eval = megatron_.split.size() > 1 && megatron_.split[1] > 0;
-    const bool has_eval = data_.eval.fraction || !data_.eval.sources.empty();
+    const bool splits_off_eval = megatron_.has_eval_share();
+    const bool has_eval = data_.eval.is_given();
     if (splits_off_eval && has_eval) {
       no_effect("data.megatron.split", "its second share is not evaluated: data.eval is set");
     }

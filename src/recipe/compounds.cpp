@@ -147,18 +147,22 @@ ValueType<EvalData> eval_data() {
   return {fmt::format("{}, or {}", kSources, fraction.description), read, write};
 }
 
-ValueType<std::map<std::string, std::string>> column_names() {
-  using Columns = std::map<std::string, std::string>;
-  const std::string description = "a map, such as {prompt: question, completion: answer}";
+ValueType<std::map<std::string, std::string>> map_of_text(const std::string& description,
+                                                          const std::string& each_value) {
+  using Entries = std::map<std::string, std::string>;
   const auto read = [=](const Node& node) {
     if (!is_map(node)) refuse_type(node, description);
-    Columns columns;
+    Entries entries;
     for (const Node& entry : node.children) {
-      if (entry.kind != Node::Kind::null) columns[entry.key] = text("a column's name").read(entry);
+      if (entry.kind != Node::Kind::null) entries[entry.key] = text(each_value).read(entry);
     }
-    return columns;
+    return entries;
   };
-  return {description, read, [](const Columns& columns) { return Json(columns); }};
+  return {description, read, [](const Entries& entries) { return Json(entries); }};
+}
+
+ValueType<std::map<std::string, std::string>> column_names() {
+  return map_of_text("a map, such as {prompt: question, completion: answer}", "a column's name");
 }
 
 ValueType<std::vector<double>> split_shares() {

@@ -21,6 +21,9 @@ ValueType<std::map<Module, LayerRanges>> layers_by_module();
 ValueType<Path> folder();
 ValueType<std::vector<DataSource>> data_sources();
 ValueType<EvalData> eval_data();
+/// Entries that are null are left out.
+ValueType<std::map<std::string, std::string>> map_of_text(const std::string& description,
+                                                          const std::string& each_value);
 ValueType<std::map<std::string, std::string>> column_names();
 /// Up to three shares, as a list or as Megatron's text: "98, 2, 0".
 ValueType<std::vector<double>> split_shares();

@@ -83,6 +83,11 @@ void assign_keys(Node& node, const std::string& key) {
   }
 }
 
+void assign_place(Node& node, const Place& place) {
+  node.origin.place = place;
+  for (Node& child : node.children) assign_place(child, place);
+}
+
 Json to_json(const Node& node) {
   if (node.kind == Node::Kind::null) return nullptr;
   if (node.kind == Node::Kind::scalar) return node.scalar;

@@ -54,6 +54,9 @@ bool is_within(std::string_view key, std::string_view section);
 /// Gives each part of the tree its dotted key, starting from `key`. Items share their list's key.
 void assign_keys(Node& node, const std::string& key);
 
+/// Says that every part of the tree was written at this place.
+void assign_place(Node& node, const Place& place);
+
 Json to_json(const Node& node);
 
 /// A tree in which every part has the given origin.

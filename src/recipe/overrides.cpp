@@ -14,11 +14,6 @@ bool is_dotted_name(std::string_view key) {
          key.find("..") == std::string_view::npos && std::ranges::count(key, '.') < kMaxNesting;
 }
 
-void drop_lines(Node& node) {
-  node.origin.place = {kCommandLine};
-  for (Node& child : node.children) drop_lines(child);
-}
-
 void add_leaves(const Node& value, std::vector<Override>& overrides) {
   if (value.kind != Node::Kind::map || value.children.empty()) {
     overrides.push_back({value.origin.key, value});
@@ -41,7 +36,7 @@ Node parse_value(const std::string& key, std::string_view text, Findings& findin
     throw InputError("{}; quote text that has YAML's punctuation, as in '[\"*norm*\"]'",
                      failure.what());
   }
-  drop_lines(value);
+  assign_place(value, {kCommandLine});
   assign_keys(value, key);
   expand_variables(value, findings);
   return value;

@@ -46,6 +46,8 @@ struct DataSource {
 struct EvalData {
   std::vector<DataSource> sources;
   std::optional<double> fraction;
+
+  bool is_given() const { return !sources.empty() || fraction.has_value(); }
 };
 
 enum class LossOn : uint8_t { replies, all };
@@ -61,6 +63,8 @@ struct MegatronSettings {
   bool mask_eod_loss = false;
   bool reset_positions = false;
   bool reset_attention = false;
+
+  bool has_eval_share() const { return split.size() > 1 && split[1] > 0; }
 };
 
 struct DataSettings {

@@ -16,20 +16,6 @@ bool reads_megatron_corpus(const DataSettings& data) {
          std::ranges::any_of(data.eval.sources, is_megatron_corpus);
 }
 
-ValueType<std::map<std::string, std::string>> styles_by_pattern() {
-  using Styles = std::map<std::string, std::string>;
-  const std::string description = "a map from patterns to styles";
-  const auto read = [=](const Node& node) {
-    if (node.kind != Node::Kind::map) refuse_type(node, description);
-    Styles styles;
-    for (const Node& rule : node.children) {
-      if (rule.kind != Node::Kind::null) styles[rule.key] = text("a style").read(rule);
-    }
-    return styles;
-  };
-  return {description, read, [](const Styles& styles) { return Json(styles); }};
-}
-
 void add_run(SettingTable& table, Recipe& recipe) {
   table.add("task", recipe.task, choice<TaskKind>(task_names()),
             "What is trained: a language model, a [draft](drafts.md) for one, or [Flux](flux.md).");
@@ -237,7 +223,7 @@ void add_parallel(SettingTable& table, ParallelSettings& parallel) {
       "Reduces sharded gradients after every micro-batch, or keeps them whole until the last.",
       {{"parallel.shard, parallel.context or parallel.tensor is other than 1",
         parallel.shard != 1 || parallel.context > 1 || parallel.tensor > 1, Severity::note}});
-  table.add("plan", parallel.plan, styles_by_pattern(),
+  table.add("plan", parallel.plan, map_of_text("a map from patterns to styles", "a style"),
             "A [tensor-parallel plan](tensor-plans.md) on the model's Hugging Face names. It keeps "
             "blocks whole, as `layers.*.self_attn: replicate` does, or confirms their split.",
             Condition{"parallel.tensor is above 1", parallel.tensor > 1, Severity::note});
@@ -263,10 +249,9 @@ void add_eval(SettingTable& table, Recipe& recipe) {
   const DataSettings& data = recipe.data;
   // These find their evaluation data beside that for training.
   const bool may_come_along = recipe.task == TaskKind::flux || trains_on_dump(recipe);
-  const bool is_split = data.megatron.split.size() > 1 && data.megatron.split[1] > 0;
   const Condition has_data{
       "data.eval or data.megatron.split gives evaluation data",
-      !data.eval.sources.empty() || data.eval.fraction || is_split || may_come_along};
+      data.eval.is_given() || data.megatron.has_eval_share() || may_come_along};
   table.enter("eval");
   table.add("every", eval.every, whole(0), "Steps between evaluations. 0: once, at the end.",
             has_data);

@@ -41,11 +41,6 @@ std::optional<std::vector<std::string>> shell_words(std::string_view text) {
   return words;
 }
 
-void move_to(Node& node, const Place& place) {
-  node.origin.place = place;
-  for (Node& child : node.children) move_to(child, place);
-}
-
 bool is_option(const Node& word) { return spelling(word).starts_with('-'); }
 
 }  // namespace
@@ -149,7 +144,7 @@ std::vector<Override> ScriptCall::overrides() {
     if (is_option(word) || spelling(word).find('=') == std::string::npos) return false;
     Findings faults;
     for (Override& change : parse_overrides({spelling(word)}, faults)) {
-      move_to(change.value, word.origin.place);
+      assign_place(change.value, word.origin.place);
       assign_keys(change.value, join_keys(task_, change.key));
       changes.push_back({change.key, substituted(change.value)});
     }
@@ -176,7 +171,7 @@ std::optional<Node> ScriptCall::typed_variable(const std::string& name) {
   if (!value || !value->scalar.is_string()) return value;
   try {
     Node typed = parse_yaml(spelling(*value), name, findings_);
-    move_to(typed, value->origin.place);
+    assign_place(typed, value->origin.place);
     assign_keys(typed, value->origin.key);
     return typed;
   } catch (const InputError&) {

@@ -14,6 +14,16 @@ bool is_overridden(const Node& node) { return node.origin.place.file == kCommand
 
 }  // namespace
 
+bool starts_as_native_key(const std::string& key,
+                          std::initializer_list<std::string_view> shared_sections) {
+  const size_t first_dot = key.find('.');
+  const std::string section = key.substr(0, first_dot);
+  const bool is_shared = std::ranges::find(shared_sections, section) != shared_sections.end();
+  const std::string start = is_shared ? key.substr(0, key.find('.', first_dot + 1)) : section;
+  return std::ranges::any_of(native_keys(),
+                             [&](const std::string& native) { return is_within(native, start); });
+}
+
 Translation::Translation(Node source, std::string file, std::vector<Override> native_overrides,
                          Findings& findings)
     : source_(std::move(source)),

@@ -14,6 +14,15 @@
 
 namespace lockstep {
 
+/// The code of a finding that says where the other tool would have done something else.
+constexpr const char* kDiffersUpstream = "differs-upstream";
+
+/// Whether an override's key starts as a native one does. One that is in neither format thus goes
+/// to the format that has its section, which can suggest what was meant. In a section that both
+/// formats have, the key's second part decides.
+bool starts_as_native_key(const std::string& key,
+                          std::initializer_list<std::string_view> shared_sections);
+
 /// A source key whose value is a native key's as it stands.
 struct Copied {
   std::string key;
@@ -69,7 +78,7 @@ class Translation {
   template <typename T>
   std::optional<T> read(const std::string& key, const ValueType<T>& type,
                         std::string_view native = {}) {
-    return read_node(find(key), type, findings_for(native));
+    return read_or_report(find(key), type, findings_for(native));
   }
 
   /// Which of two keys for one quantity to read: an overridden one, else a written one, else the
@@ -92,7 +101,7 @@ class Translation {
   /// reads the finished tree reports a bad one.
   template <typename T>
   std::optional<T> effective(std::string_view native, const ValueType<T>& type) {
-    return read_node(find_native(native), type, discarded_);
+    return read_or_report(find_native(native), type, discarded_);
   }
 
   bool is_superseded(std::string_view native) const;
@@ -104,18 +113,6 @@ class Translation {
   Node finish();
 
  private:
-  template <typename T>
-  static std::optional<T> read_node(const Node* node, const ValueType<T>& type,
-                                    Findings& findings) {
-    if (node == nullptr) return std::nullopt;
-    try {
-      return type.read(*node);
-    } catch (const BadValue& bad) {
-      findings.add(bad.finding());
-      return std::nullopt;
-    }
-  }
-
   const Node* find_native(std::string_view native) const;
   void refuse_unknown(const Node& section, const std::string& section_key);
 

@@ -48,6 +48,18 @@ struct ValueType {
   std::function<Json(const T&)> write;
 };
 
+/// The node's value, unless there is no node or the value is bad. A bad one is reported.
+template <typename T>
+std::optional<T> read_or_report(const Node* node, const ValueType<T>& type, Findings& findings) {
+  if (node == nullptr) return std::nullopt;
+  try {
+    return type.read(*node);
+  } catch (const BadValue& bad) {
+    findings.add(bad.finding());
+    return std::nullopt;
+  }
+}
+
 /// The real numbers that a setting allows.
 struct Interval {
   double least = 0;

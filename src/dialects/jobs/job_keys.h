@@ -16,14 +16,7 @@ namespace lockstep::jobs {
 template <typename T>
 std::optional<T> read_key(const Node& map, std::string_view key, const ValueType<T>& type,
                           Findings& findings) {
-  const Node* value = map.find_value(key);
-  if (value == nullptr) return std::nullopt;
-  try {
-    return type.read(*value);
-  } catch (const BadValue& bad) {
-    findings.add(bad.finding());
-    return std::nullopt;
-  }
+  return read_or_report(map.find_value(key), type, findings);
 }
 
 /// Reports each entry of the map that is not null and not among `known`.

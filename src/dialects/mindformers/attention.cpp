@@ -38,7 +38,7 @@ void translate_yarn(Translation& translation, double factor, double mscale) {
   if (ratio == 1) return;
   translation.findings_for(native("mscale"))
       .warning(
-          kDiffers, translation.origin("model.mscale"),
+          kDiffersUpstream, translation.origin("model.mscale"),
           fmt::format(
               "{} differs from mscale_all_dim, {}, so rotations' cosines and sines are multiplied "
               "by {:.4f}, where MindFormers multiplies their angles; make the two equal",

@@ -74,11 +74,11 @@ void translate_attention_mask(Translation& translation) {
   if (has_dense_mask) return;
   Findings& findings = translation.findings_for(native);
   findings.note(
-      kDiffers, translation.origin(dense),
+      kDiffersUpstream, translation.origin(dense),
       "no token is hidden for its id; without a mask from the data, MindFormers would hide "
       "every token whose id is 0");
   if (translation.effective(native, flag()) == true) {
-    findings.warning(kDiffers, translation.origin(reset),
+    findings.warning(kDiffersUpstream, translation.origin(reset),
                      "attention stops at each document's end; MindFormers would need "
                      "create_attention_mask: true for that");
   }
@@ -102,7 +102,7 @@ void translate_megatron_options(Translation& translation) {
   };
   if (is_on(positions)) {
     translation.findings_for(positions).note(
-        kDiffers, translation.origin(option_key("reset_position_ids")),
+        kDiffersUpstream, translation.origin(option_key("reset_position_ids")),
         "positions restart with each document; MindFormers' model would ignore them");
   } else if (!is_on("data.megatron.mask_eod_loss") && !is_on("data.megatron.reset_attention")) {
     translation.ignore({{option_key("eod"), "no option that treats a document's end is on"}});

@@ -20,7 +20,7 @@ void translate_scoring(Translation& translation, Family family) {
   Findings& findings = translation.findings_for(native);
   if (key == discarded && function != fallback) {
     findings.warning(
-        kDiffers, translation.origin(key),
+        kDiffersUpstream, translation.origin(key),
         fmt::format("routers use {}, but MindFormers discards this key; write {} to get "
                     "the same model in both",
                     function, heeded));
@@ -56,7 +56,7 @@ void translate_balance(Translation& translation) {
   if (translation.effective("moe.force_balance", flag()) == true) {
     translation.findings_for("moe.force_balance")
         .note(
-            kDiffers, translation.origin(forced),
+            kDiffersUpstream, translation.origin(forced),
             "experts follow each token's global position; in MindFormers they follow its position "
             "on its rank, and so change with the layout");
   }

@@ -65,7 +65,7 @@ void translate_indexer_training(Translation& translation) {
                       {"model.apply_dsa_kernel_fusion", kAscendOnly}});
   if (std::ranges::count(compress_ratios(translation), Json(kIndexedRatio)) == 0) return;
   translation.findings_for(config_key("compress_ratios"))
-      .note(kDiffers, translation.origin("model.compress_ratios"),
+      .note(kDiffersUpstream, translation.origin("model.compress_ratios"),
             "the indexers of layers with a ratio of 4 are frozen; MindFormers can train them with "
             "a loss of their own");
 }
@@ -73,8 +73,7 @@ void translate_indexer_training(Translation& translation) {
 }  // namespace
 
 std::vector<Json> compress_ratios(Translation& translation) {
-  const ValueType<Json> anything{.read = [](const Node& node) { return to_json(node); }};
-  const Json list = translation.effective(config_key("compress_ratios"), anything).value_or(Json());
+  const Json list = config_value(translation, "compress_ratios");
   return list.is_array() ? list.get<std::vector<Json>>() : std::vector<Json>{};
 }
 

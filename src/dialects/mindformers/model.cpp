@@ -58,7 +58,7 @@ void report_initialisation(Translation& translation) {
   const auto deviation = translation.effective(native, real(kPositive));
   if (!deviation || *deviation == kUpstreamDeviation) return;
   translation.findings_for(native).note(
-      kDiffers, translation.origin("model.initializer_range"),
+      kDiffersUpstream, translation.origin("model.initializer_range"),
       fmt::format("weights start with a deviation of {}; MindFormers ignores this key and uses {}",
                   *deviation, kUpstreamDeviation));
 }
@@ -98,11 +98,6 @@ void translate_residuals(Translation& translation, Family family) {
 }
 
 using ConfigValues = std::vector<std::pair<const char*, Json>>;
-
-Json config_value(Translation& translation, const char* name) {
-  const ValueType<Json> anything{.read = [](const Node& node) { return to_json(node); }};
-  return translation.effective(config_key(name), anything).value_or(Json());
-}
 
 /// Changes the model's type to one that has no keys for these values, if the model has them all.
 bool narrow_to(Translation& translation, const char* model_type, const ConfigValues& fixed) {

@@ -88,7 +88,7 @@ void translate_qk_clip(Translation& translation) {
   translation.copy({{threshold, "optimizer.qk_clip", 100.0}});
   if (translation.effective("parallel.chunks", whole(1)).value_or(1) > 1) {
     translation.findings_for("optimizer.qk_clip")
-        .note(kDiffers, translation.origin(key),
+        .note(kDiffersUpstream, translation.origin(key),
               "every layer is clipped; MindFormers would clip only the first chunk of each stage");
   }
 }

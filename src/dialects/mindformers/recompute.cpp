@@ -169,7 +169,7 @@ class Selector {
   }
 
   void note_mtp_difference(const Node& entry) {
-    findings_.note(kDiffers, entry.origin,
+    findings_.note(kDiffersUpstream, entry.origin,
                    fmt::format("includes layer {}, the multi-token prediction layer; MindFormers "
                                "would miss it, because its paths start with '{}'",
                                mtp_layer_, kMtpPrefix));

@@ -101,7 +101,7 @@ void translate_sharding(Translation& translation) {
     translation.set("parallel.accumulation", *sharded ? "sharded" : "whole", key);
     translation.findings_for("parallel.accumulation")
         .note(
-            kDiffers, translation.origin(key),
+            kDiffersUpstream, translation.origin(key),
             fmt::format("is read as reducing gradients after {} micro-batch; MindFormers does not "
                         "document it, and some of its revisions refuse it",
                         *sharded ? "every" : "the last"));
@@ -135,7 +135,7 @@ void translate_training(Translation& translation) {
   translate_batch_ramp(translation);
   if (translation.effective("train.clip_norm", real(kNotNegative)) == 0) {
     translation.findings_for("train.clip_norm")
-        .note(kDiffers, translation.origin("training.max_norm"),
+        .note(kDiffersUpstream, translation.origin("training.max_norm"),
               "0 turns clipping off, as documented; MindFormers would set every gradient to zero");
   }
   translation.ignore({

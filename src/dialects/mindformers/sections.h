@@ -9,9 +9,6 @@
 
 namespace lockstep::mindformers {
 
-/// The code of a finding that says where MindFormers would have done something else.
-constexpr const char* kDiffers = "differs-upstream";
-
 constexpr const char* kAscendOnly = "it is a hint for Ascend hardware";
 
 void translate_training(Translation& translation);
@@ -26,6 +23,12 @@ void translate_dataset(Translation& translation);
 
 /// The native key of a key of the model's config.
 inline std::string config_key(std::string_view name) { return join_keys("model.config", name); }
+
+/// A value in the translated and overridden config; null if it is unset.
+inline Json config_value(Translation& translation, std::string_view name) {
+  const ValueType<Json> anything{.read = [](const Node& node) { return to_json(node); }};
+  return translation.effective(config_key(name), anything).value_or(Json());
+}
 
 /// A count in the translated and overridden config; 0 if it is unset or bad.
 inline int64_t config_count(Translation& translation, std::string_view name) {

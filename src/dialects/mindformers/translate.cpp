@@ -4,21 +4,13 @@
 
 #include "dialects/mindformers/sections.h"
 #include "recipe/bind.h"
-#include "recipe/schema.h"
 
 namespace lockstep::mindformers {
 namespace {
 
-/// Whether the override is to be read as a native one. A key that is neither goes to the format
-/// that has its section, which can suggest what was meant.
 bool is_native(const std::string& key) {
   if (key == "optimizer.type") return false;  // It decides which of the source's keys count.
-  const size_t first_dot = key.find('.');
-  const std::string section = key.substr(0, first_dot);
-  const bool is_shared = section == "model" || section == "optimizer" || section == "checkpoint";
-  const std::string start = is_shared ? key.substr(0, key.find('.', first_dot + 1)) : section;
-  return std::ranges::any_of(native_keys(),
-                             [&](const std::string& native) { return is_within(native, start); });
+  return starts_as_native_key(key, {"model", "optimizer", "checkpoint"});
 }
 
 void apply_to_source(Node& document, const Override& change) {

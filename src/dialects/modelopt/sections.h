@@ -7,8 +7,6 @@
 
 namespace lockstep::modelopt {
 
-/// The code of a finding that says where Model-Optimizer would have done something else.
-constexpr const char* kDiffersUpstream = "differs-upstream";
 constexpr const char* kBatchPerRank = "training.per_device_train_batch_size";
 
 /// A translation that also knows what to say of keys that nobody wrote.

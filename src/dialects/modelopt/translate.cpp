@@ -1,29 +1,12 @@
 #include "dialects/modelopt/translate.h"
 
-#include <algorithm>
-
 #include "dialects/modelopt/sections.h"
 #include "recipe/bind.h"
-#include "recipe/schema.h"
 
 namespace lockstep::modelopt {
-namespace {
-
-/// A key that is in neither format goes to the one that has its section, which can suggest what
-/// was meant.
-bool is_native(const std::string& key) {
-  const size_t first_dot = key.find('.');
-  const std::string section = key.substr(0, first_dot);
-  const bool is_shared = section == "model" || section == "data";
-  const std::string start = is_shared ? key.substr(0, key.find('.', first_dot + 1)) : section;
-  return std::ranges::any_of(native_keys(),
-                             [&](const std::string& native) { return is_within(native, start); });
-}
-
-}  // namespace
 
 void RecipeSource::apply(const Override& change) {
-  if (is_native(change.key)) {
+  if (starts_as_native_key(change.key, {"model", "data"})) {
     native_overrides.push_back(change);
   } else if (change.value.kind == Node::Kind::null && document.has(change.key)) {
     // Clearing removes the key, so that a key that is not known can be cleared too.

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "base/text.h"
+#include "dialects/translation.h"
 #include "recipe/scalar.h"
-#include "recipe/schema.h"
 #include "recipe/values.h"
 #include "recipe/variables.h"
 #include "recipe/yaml.h"
@@ -107,9 +107,7 @@ Node read_preset(const Node& module, std::string_view key, std::string_view sect
 bool is_native_override(const std::string& key) {
   // These are sections of a native recipe, and single keys of Primus.
   if (key == "model" || key == "optimizer" || key == "profile") return false;
-  const std::string section = key.substr(0, key.find('.'));
-  return std::ranges::any_of(native_keys(),
-                             [&](const std::string& native) { return is_within(native, section); });
+  return starts_as_native_key(key, {});
 }
 
 /// Where a key of the command line lies in an experiment's file.

@@ -9,9 +9,6 @@
 
 namespace lockstep::primus {
 
-/// The code of a finding about what Primus would do otherwise.
-constexpr const char* kDiffersUpstream = "differs-upstream";
-
 void translate_model(Translation& translation, const Experiment& experiment);
 void translate_noising(Translation& translation);
 void translate_precision(Translation& translation);

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "comm/failure.h"
-#include "comm/rendezvous.h"
 
 namespace lockstep {
 namespace {
@@ -17,8 +16,7 @@ using Work = c10::intrusive_ptr<c10d::Work>;
 
 /// Data that is only moved travels as bytes, so that every dtype works.
 Work post(c10d::Backend& backend, const Operation& operation) {
-  const bool reduces = operation.kind == Kind::all_reduce || operation.kind == Kind::reduce_scatter;
-  const auto borrow = reduces ? borrow_elements : borrow_bytes;
+  const auto borrow = operation.reduces() ? borrow_elements : borrow_bytes;
   at::Tensor output = borrow(operation.output);
   at::Tensor input = borrow(operation.input);
   std::vector<at::Tensor> only = {output};

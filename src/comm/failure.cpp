@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <string_view>
 
 namespace lockstep {
 
@@ -21,6 +22,11 @@ std::string describe_ranks(std::vector<int> ranks) {
   const std::string rest =
       first < ranks.size() ? fmt::format(" and {} more", ranks.size() - first) : "";
   return fmt::format("{} {}{}", ranks.size() == 1 ? "rank" : "ranks", fmt::join(runs, ", "), rest);
+}
+
+std::string first_line(const std::exception& error) {
+  const std::string_view message = error.what();
+  return std::string(message.substr(0, message.find('\n')));
 }
 
 }  // namespace lockstep

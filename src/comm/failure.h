@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <string>
 #include <vector>
 
@@ -15,5 +16,8 @@ class PeerFailure : public Error {
 
 /// "rank 3" or "ranks 0-2, 5". A long list is cut short.
 std::string describe_ranks(std::vector<int> ranks);
+
+/// An exception's message without the stack trace that LibTorch appends.
+std::string first_line(const std::exception& error);
 
 }  // namespace lockstep

@@ -49,8 +49,7 @@ class GlooGroup final : public CheckedGroup {
       throw Error("{} needs tensors on the CPU, but this one is on {}", activity,
                   operation.input.device().str());
     }
-    const bool reduces =
-        operation.kind == Kind::all_reduce || operation.kind == Kind::reduce_scatter;
+    const bool reduces = operation.reduces();
     Handle handle = explaining_failure(*links_, activity, [&] {
       return reduces ? start_reduction(std::move(operation)) : start_transfer(std::move(operation));
     });

@@ -24,6 +24,7 @@ struct Operation {
   int peer = 0;
 
   bool is_collective() const { return kind != Kind::send && kind != Kind::receive; }
+  bool reduces() const { return kind == Kind::all_reduce || kind == Kind::reduce_scatter; }
 };
 
 /// "all_reduce 'gradient norm'"

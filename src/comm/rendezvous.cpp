@@ -134,11 +134,6 @@ std::string follow_reports(c10d::Store& store, int rank, Report report,
 
 }  // namespace
 
-std::string first_line(const std::exception& error) {
-  const std::string_view message = error.what();
-  return std::string(message.substr(0, message.find('\n')));
-}
-
 Rendezvous::Rendezvous(RankEnvironment environment, std::chrono::seconds timeout)
     : environment_(std::move(environment)), timeout_(timeout) {
   const QuietLog quiet;

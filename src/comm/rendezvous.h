@@ -77,7 +77,4 @@ class Rendezvous {
   std::optional<std::string> explanation_;
 };
 
-/// An exception's message without the stack trace that LibTorch appends.
-std::string first_line(const std::exception& error);
-
 }  // namespace lockstep

@@ -16,7 +16,7 @@ namespace lockstep::data {
 enum class PromptStyle : uint8_t { chat, raw };
 
 /// The built-in `bytes` tokenizer, one of Hugging Face's, or none. Python starts only when one of
-/// Hugging Face's has something to encode.
+/// Hugging Face's, or a chat template, has work to do.
 class Tokenizer {
  public:
   /// `name` is `bytes`, a folder or a Hub name. Without one, the tokenizer is the model's, if any.

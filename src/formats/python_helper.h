@@ -10,7 +10,7 @@
 namespace lockstep {
 
 /// The child process that runs python/lockstep_hugging_face.py, of which the library holds a copy.
-/// The interpreter is $LOCKSTEP_PYTHON, else the one named when Lockstep was built.
+/// The interpreter is $LOCKSTEP_PYTHON, else the package's, else the one named at build time.
 class PythonHelper {
  public:
   PythonHelper();

@@ -9,7 +9,7 @@ namespace lockstep::mlperf {
 /// `passed`, `findings`, `runs`, `rcp` (null without a comparison) and `scaling_factor`.
 Json to_json(const Verdict& verdict);
 
-/// A table of the runs, the comparison with the reference, the findings, and the score if there is
+/// A table of the runs, the findings, the comparison with the reference, and the score if there is
 /// one.
 std::string to_string(const Verdict& verdict);
 

@@ -56,7 +56,8 @@ std::string_view leaf_of(std::string_view name);
 int segments_beyond(std::string_view pattern, std::string_view name);
 
 /// Plans are written for a base model, which a whole model has under a prefix such as "model.".
-/// This is the prefix under which most patterns name something, or else nothing.
+/// This is the prefix under which most patterns name something. Failing that, it is "model."
+/// if any name starts so, or else nothing.
 std::string base_prefix(const std::vector<std::string>& patterns,
                         const std::vector<std::string>& names);
 

@@ -32,8 +32,7 @@ struct FluxSample {
   at::Tensor clip;    ///< [pooled_width]
   at::Tensor mean;    ///< [latent_channels, height, width]
   at::Tensor logvar;  ///< Like `mean`.
-  /// From 0 to 7. Always set in an evaluation split, which has applied `flux.eval_timesteps`.
-  /// A training sample may have one too, and it means nothing there.
+  /// From 0 to 7. Set only in an evaluation split, which has applied `flux.eval_timesteps`.
   std::optional<int64_t> timestep;
 };
 

@@ -32,7 +32,7 @@ class ScriptCall {
 
   /// The remaining `key=value` arguments.
   std::vector<Override> overrides();
-  /// The remaining arguments that do not begin with a dash.
+  /// The remaining arguments up to the first that begins with a dash.
   std::vector<Node> operands();
 
   /// A variable that is set and not empty, as text.

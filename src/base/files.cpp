@@ -54,8 +54,9 @@ void start_writeback(const Descriptor& file, off_t last_bytes) {
 
 Descriptor open_for_reading(const Path& path) {
   Descriptor descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (descriptor.number() < 0)
+  if (descriptor.number() < 0) {
     throw InputError("cannot read {}: {}", path.string(), system_cause());
+  }
   return descriptor;
 }
 
@@ -119,8 +120,9 @@ Path cache_folder() {
 
 TemporaryFolder::TemporaryFolder() {
   std::string pattern = std::filesystem::temp_directory_path() / "lockstep-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr)
+  if (mkdtemp(pattern.data()) == nullptr) {
     throw Error("cannot make {}: {}", pattern, system_cause());
+  }
   path_ = pattern;
 }
 

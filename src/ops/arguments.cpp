@@ -84,6 +84,13 @@ void Arguments::indices(std::string_view name, const at::Tensor& given, at::IntA
   }
 }
 
+void Arguments::shared_heads(const at::Tensor& q, const at::Tensor& k) const {
+  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
+    throw Error("{}: {} query heads cannot share {} key/value heads", operation_, q.size(1),
+                k.size(1));
+  }
+}
+
 void Arguments::ranges(const KeyRanges* given, int64_t queries, int64_t keys) const {
   if (given == nullptr || std::ssize(given->begin) != queries ||
       std::ssize(given->end) != queries) {
@@ -112,6 +119,11 @@ Dropout Arguments::dropout(const Dropout& given, int64_t tokens) const {
 
 at::Tensor with_dense_rows(const at::Tensor& x) {
   return x.stride(-1) == 1 ? x.detach() : x.detach().contiguous();
+}
+
+at::Tensor with_axes_swapped(const at::Tensor& x, at::ScalarType dtype) {
+  return at::empty({x.size(1), x.size(0), x.size(2)}, x.options().dtype(dtype))
+      .copy_(x.detach().transpose(0, 1));
 }
 
 at::Tensor empty_fp32(at::IntArrayRef shape, const at::Tensor& like) {

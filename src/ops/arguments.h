@@ -32,6 +32,9 @@ class Arguments {
   /// int64 values in [0, end). Only those on the host are read.
   void indices(std::string_view name, const at::Tensor& given, at::IntArrayRef shape,
                int64_t end) const;
+  /// The heads of q [queries, heads, …] share those of k [keys, kv heads, …] equally.
+  void shared_heads(const at::Tensor& q, const at::Tensor& k) const;
+
   /// One range for each query, among so many keys.
   void ranges(const KeyRanges* given, int64_t queries, int64_t keys) const;
   /// Returns the settings with their keys contiguous and on the device.
@@ -44,6 +47,10 @@ class Arguments {
 
 /// x without its history, copied only if its last axis is not dense.
 at::Tensor with_dense_rows(const at::Tensor& x);
+
+/// x [a, b, width] as [b, a, width], without its history. Always a copy, so that keeping it keeps
+/// no wider rows alive.
+at::Tensor with_axes_swapped(const at::Tensor& x, at::ScalarType dtype);
 
 /// A new uninitialised fp32 tensor on the device of `like`.
 at::Tensor empty_fp32(at::IntArrayRef shape, const at::Tensor& like);

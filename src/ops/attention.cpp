@@ -2,16 +2,15 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
 #include <limits>
 
-#include "base/error.h"
 #include "ops/arguments.h"
 #include "ops/attention_output.h"
 #include "ops/autograd.h"
 #include "ops/cuda/fused.h"
 #include "ops/kernels.h"
 #include "ops/shape_only.h"
+#include "ops/span.h"
 
 namespace lockstep::ops {
 namespace {
@@ -22,18 +21,10 @@ AttentionOptions checked(const at::Tensor& q, const at::Tensor& k, const at::Ten
   check.activation("q", q, {kAny, kAny, kAny});
   check.tensor("k", k, q.scalar_type(), {kAny, kAny, q.size(2)});
   check.tensor("v", v, q.scalar_type(), {k.size(0), k.size(1), kAny});
-  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
-    throw Error("attention: {} query heads cannot share {} key/value heads", q.size(1), k.size(1));
-  }
+  check.shared_heads(q, k);
   check.ranges(options.mask.get(), q.size(0), k.size(0));
   options.dropout = check.dropout(options.dropout, q.size(0));
   return options;
-}
-
-/// Swaps tokens and heads. Always a copy, so that keeping it keeps no wider rows alive.
-at::Tensor transposed(const at::Tensor& x, at::ScalarType dtype) {
-  return at::empty({x.size(1), x.size(0), x.size(2)}, x.options().dtype(dtype))
-      .copy_(x.detach().transpose(0, 1));
 }
 
 /// Keys and values are kept in their own dtype, and widened for each pass.
@@ -43,11 +34,7 @@ AttentionRows widened(const AttentionRows& rows) {
 
 /// Of the two products of a forward pass. A backward pass counts as two of these.
 double forward_flops(const AttentionRows& rows, const KeyRanges& mask) {
-  int64_t pairs = 0;
-  for (size_t query = 0; query < mask.begin.size(); ++query) {
-    pairs += std::max(0, mask.end[query] - mask.begin[query]);
-  }
-  return 2.0 * pairs * rows.q.size(1) * (rows.q.size(2) + rows.v.size(2));
+  return 2.0 * pairs_seen(mask) * rows.q.size(1) * (rows.q.size(2) + rows.v.size(2));
 }
 
 Tensors input_grads(const AttentionRows& kept, const AttentionOptions& options,
@@ -61,7 +48,7 @@ Tensors input_grads(const AttentionRows& kept, const AttentionOptions& options,
   kernel(rows, options, log_sum_exp, grads);
   count_flops(rows.q, 2 * forward_flops(rows, *options.mask));
   const at::ScalarType dtype = rows.q.scalar_type();
-  return {grads.q, transposed(grads.k, dtype), transposed(grads.v, dtype)};
+  return {grads.q, with_axes_swapped(grads.k, dtype), with_axes_swapped(grads.v, dtype)};
 }
 
 }  // namespace
@@ -73,8 +60,8 @@ AttentionResult attention(const at::Tensor& q, const at::Tensor& k, const at::Te
   const int64_t heads = q.size(1);
   const at::Tensor output = at::empty({queries, heads, v.size(2)}, q.options());
   const AttentionRows rows{.q = q.detach().contiguous(),
-                           .k = transposed(k, k.scalar_type()),
-                           .v = transposed(v, v.scalar_type()),
+                           .k = with_axes_swapped(k, k.scalar_type()),
+                           .v = with_axes_swapped(v, v.scalar_type()),
                            .output = output.detach()};
   const at::Tensor log_sum_exp = empty_fp32({heads, queries}, q);
   const at::Tensor maxima = empty_fp32({heads, queries}, q);

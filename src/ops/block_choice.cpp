@@ -34,10 +34,7 @@ ChosenBlocks choose_blocks(const at::Tensor& q, const at::Tensor& k, const at::T
       .blocks = at::empty({q.size(0), choosers, choice.top_k}, q.options().dtype(at::kLong)),
       .scores = empty_fp32({q.size(0), choosers, choice.top_k + 1}, q)};
   pick(backend, q, cpu::choose_blocks, reference::choose_blocks)(rows, choice, chosen);
-  int64_t pairs = 0;
-  for (int64_t query = 0; query < q.size(0); ++query) {
-    pairs += keys_seen(*choice.ranges, {query, 1}).count;
-  }
+  const int64_t pairs = pairs_seen(*choice.ranges);
   count_flops(q, 2.0 * static_cast<double>(pairs * q.size(1) * q.size(2)));
   return chosen;
 }

@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 #include <c10/core/GradMode.h>
 
-#include "base/error.h"
 #include "ops/arguments.h"
 #include "ops/sparse_attention.h"
 
@@ -17,10 +16,7 @@ at::Tensor cached_attention(const at::Tensor& q, const at::Tensor& k, const at::
   check.activation("q", q, {kAny, kAny, kAny});
   check.contiguous("k", k, q.scalar_type(), {kAny, kAny, q.size(2)});
   check.contiguous("v", v, q.scalar_type(), {k.size(0), k.size(1), kAny});
-  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
-    throw Error("cached_attention: {} query heads cannot share {} key/value heads", q.size(1),
-                k.size(1));
-  }
+  check.shared_heads(q, k);
   check.ranges(mask.get(), q.size(0), k.size(0));
   at::Tensor output = at::empty({q.size(0), q.size(1), v.size(2)}, q.options());
   cpu::attend_in_place(q.to(at::kFloat).mul(scale).contiguous(), k, v, *mask, output);

@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
 #include <limits>
 
 #include "base/error.h"
@@ -10,6 +9,7 @@
 #include "ops/autograd.h"
 #include "ops/kernels.h"
 #include "ops/shape_only.h"
+#include "ops/span.h"
 
 namespace lockstep::ops {
 namespace {
@@ -22,30 +22,18 @@ struct JointPart {
   double flops = 0;  ///< Of a forward pass.
 };
 
-at::Tensor with_axes_swapped(const at::Tensor& x, at::ScalarType dtype) {
-  return at::empty({x.size(1), x.size(0), x.size(2)}, x.options().dtype(dtype))
-      .copy_(x.detach().transpose(0, 1));
-}
-
 JointPart joint_part(const at::Tensor& q, const KeySource& source, int64_t value_width,
                      double scale) {
   const auto& [k, v, mask] = source;
   const Arguments check("joint_attention", q);
   check.tensor("k", k, q.scalar_type(), {kAny, kAny, q.size(2)});
   check.tensor("v", v, q.scalar_type(), {k.size(0), k.size(1), value_width});
-  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
-    throw Error("joint_attention: {} query heads cannot share {} key/value heads", q.size(1),
-                k.size(1));
-  }
+  check.shared_heads(q, k);
   check.ranges(mask.get(), q.size(0), k.size(0));
-  int64_t pairs = 0;
-  for (size_t query = 0; query < mask->begin.size(); ++query) {
-    pairs += std::max(0, mask->end[query] - mask->begin[query]);
-  }
   return {.k = with_axes_swapped(k, at::kFloat),
           .v = with_axes_swapped(v, at::kFloat),
           .options = {.mask = mask, .scale = scale},
-          .flops = 2.0 * pairs * q.size(1) * (q.size(2) + value_width)};
+          .flops = 2.0 * pairs_seen(*mask) * q.size(1) * (q.size(2) + value_width)};
 }
 
 struct JointResult {

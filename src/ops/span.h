@@ -26,4 +26,13 @@ inline Span keys_seen(const KeyRanges& mask, Span queries) {
   return begin < end ? Span{begin, end - begin} : Span{};
 }
 
+/// How many logits one head has under this mask.
+inline int64_t pairs_seen(const KeyRanges& mask) {
+  int64_t pairs = 0;
+  for (size_t query = 0; query < mask.begin.size(); ++query) {
+    pairs += std::max(0, mask.end[query] - mask.begin[query]);
+  }
+  return pairs;
+}
+
 }  // namespace lockstep::ops

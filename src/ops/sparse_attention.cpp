@@ -22,10 +22,7 @@ SparseAttentionOptions checked_sparse(const AttentionRows& rows, const Weight* s
   check.activation("q", q, {kAny, kAny, kAny});
   check.tensor("k", k, q.scalar_type(), {kAny, kAny, q.size(2)});
   check.tensor("v", v, q.scalar_type(), {k.size(0), k.size(1), kAny});
-  if (k.size(1) == 0 || q.size(1) % k.size(1) != 0) {
-    throw Error("sparse_attention: {} query heads cannot share {} key/value heads", q.size(1),
-                k.size(1));
-  }
+  check.shared_heads(q, k);
   if (sinks != nullptr) check.weight("sinks", *sinks, at::kFloat, {q.size(1)});
   for (KeySet& set : options.sets) {
     if (set.first_key < 0 || set.block_size < 1) {

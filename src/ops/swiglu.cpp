@@ -23,6 +23,14 @@ at::Tensor activate(const at::Tensor& gate_up, SwigluCurve curve, Backend backen
   return activation;
 }
 
+at::Tensor activate_backward(const at::Tensor& gate_up, SwigluCurve curve,
+                             const at::Tensor& activation_grad, Backend backend) {
+  at::Tensor gate_up_grad = at::empty(gate_up.sizes(), gate_up.options());
+  const auto kernel = pick(backend, gate_up, cpu::swiglu_backward, reference::swiglu_backward);
+  kernel(gate_up, curve, activation_grad, gate_up_grad);
+  return gate_up_grad;
+}
+
 }  // namespace
 
 at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& groups,
@@ -34,11 +42,7 @@ at::Tensor grouped_swiglu_down(const at::Tensor& gate_up, const RowGroups& group
     if (down.grad.defined()) {
       project_weight_grad(activate(input, curve, backend), y_grad, groups, down);
     }
-    const at::Tensor activation_grad = project_input_grad(y_grad, groups, down);
-    at::Tensor input_grad = at::empty(input.sizes(), input.options());
-    const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);
-    kernel(input, curve, activation_grad, input_grad);
-    return input_grad;
+    return activate_backward(input, curve, project_input_grad(y_grad, groups, down), backend);
   };
   const auto forward = [&] { return project(activate(input, curve, backend), groups, down); };
   return differentiable(gate_up, forward, backward);
@@ -49,10 +53,7 @@ at::Tensor swiglu(const at::Tensor& gate_up, const SwigluOptions& options, Backe
   const at::Tensor input = gate_up.detach().contiguous();
   const SwigluCurve curve = curve_of(options);
   const auto backward = [input, curve, backend](const at::Tensor& grad) {
-    at::Tensor input_grad = at::empty(input.sizes(), input.options());
-    const auto kernel = pick(backend, input, cpu::swiglu_backward, reference::swiglu_backward);
-    kernel(input, curve, grad.contiguous(), input_grad);
-    return input_grad;
+    return activate_backward(input, curve, grad.contiguous(), backend);
   };
   return differentiable(gate_up, [&] { return activate(input, curve, backend); }, backward);
 }

@@ -8,6 +8,7 @@
 
 #include "base/random.h"
 #include "models/kv_cache.h"
+#include "models/rotation.h"
 #include "ops/upload.h"
 
 namespace lockstep {
@@ -63,14 +64,7 @@ ops::Rotation ForwardContext::rotation(const RopeConfig& rope, int64_t first_cha
 
 ops::Rotation ForwardContext::rotation_at(const RopeConfig& rope,
                                           const at::Tensor& positions) const {
-  if (groups_.device().is_meta()) {
-    const at::Tensor cos = at::empty({positions.size(0), std::ssize(rope.frequencies)}, at::kMeta);
-    return {.cos = cos, .sin = at::empty_like(cos), .pairing = rope.pairing};
-  }
-  const at::Tensor angles = at::outer(positions.to(at::kFloat), at::tensor(rope.frequencies));
-  return {.cos = on_device(angles.cos().mul_(rope.amplitude)),
-          .sin = on_device(angles.sin().mul_(rope.amplitude)),
-          .pairing = rope.pairing};
+  return rope_rotation(rope, positions, groups_.device());
 }
 
 std::optional<double> ForwardContext::scale_of(const std::string& term) const {

@@ -7,11 +7,11 @@
 #include <cmath>
 #include <utility>
 
+#include "models/rotation.h"
 #include "ops/joint_attention.h"
 #include "ops/linear.h"
 #include "ops/norm.h"
 #include "ops/swiglu.h"
-#include "ops/upload.h"
 
 namespace lockstep {
 
@@ -77,11 +77,7 @@ ParamId DraftModel::declare_norm(const Scope& scope, const std::string& name, in
 
 ops::Rotation DraftModel::rotation_at(const std::vector<int64_t>& positions,
                                       at::Device device) const {
-  const RopeConfig& rope = config_.rope;
-  const at::Tensor angles =
-      at::outer(at::tensor(positions, at::kLong).to(at::kFloat), at::tensor(rope.frequencies));
-  return {.cos = ops::upload(angles.cos().mul_(rope.amplitude), device),
-          .sin = ops::upload(angles.sin().mul_(rope.amplitude), device)};
+  return rope_rotation(config_.rope, at::tensor(positions, at::kLong), device);
 }
 
 BlockSight DraftModel::sight_of(const std::vector<Range>& contexts, int64_t slots,

@@ -9,12 +9,6 @@ Segment channels(const MlpConfig& config) {
   return {"MLP channels", config.inner_width, 1, Deal::uneven};
 }
 
-ParamSpec whole_gate_up(const Site& site, int64_t inner_width) {
-  ParamSpec spec = whole_matrix(site, 2 * inner_width, site.model.width);
-  spec.parts = {inner_width, inner_width};
-  return spec;
-}
-
 }  // namespace
 
 Mlp::Mlp(const Site& site, const MlpConfig& config)
@@ -32,7 +26,7 @@ Mlp::Mlp(const Site& site, int64_t inner_width)
     : tokens_(Tokens::local),
       activation_(site.activation_of({Module::mlp, Module::mlp_shared})),
       swiglu_(site.model.swiglu),
-      gate_up_(site.child("gate_up"), whole_gate_up(site, inner_width)),
+      gate_up_(site.child("gate_up"), stacked_matrix(site, {inner_width, inner_width})),
       down_(site.child("down"), whole_matrix(site, site.model.width, inner_width)) {}
 
 void Mlp::forward(int /*segment*/, Flow& flow, const ForwardContext& context) const {

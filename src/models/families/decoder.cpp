@@ -72,6 +72,13 @@ RopeConfig read_full_rope(ConfigReader& config, const ModelConfig& model,
   return rope.read(attention.head_width, "head_dim", model.max_positions);
 }
 
+void check_indexer_width(ConfigReader& config, int64_t head_width, const RopeConfig& rope) {
+  if (head_width >= rope.width()) return;
+  config.refuse("index_head_dim",
+                fmt::format("RoPE turns {} channels, but the indexer has {}; use at least {}",
+                            rope.width(), head_width, rope.width()));
+}
+
 MoeConfig read_experts(ConfigReader& config, std::initializer_list<std::string_view> count_keys,
                        int64_t default_experts, int64_t default_top_k) {
   config.expect("router_jitter_noise", 0);

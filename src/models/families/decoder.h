@@ -31,6 +31,9 @@ GroupedAttentionConfig read_heads(ConfigReader& config, const ModelConfig& model
 RopeConfig read_full_rope(ConfigReader& config, const ModelConfig& model,
                           const GroupedAttentionConfig& attention, double default_theta);
 
+/// Refuses an indexer whose heads have fewer channels than RoPE turns.
+void check_indexer_width(ConfigReader& config, int64_t head_width, const RopeConfig& rope);
+
 /// How many experts there are, under any of its names, and how many a token takes.
 MoeConfig read_experts(ConfigReader& config, std::initializer_list<std::string_view> count_keys,
                        int64_t default_experts, int64_t default_top_k);

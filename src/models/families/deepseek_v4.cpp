@@ -138,12 +138,9 @@ void read_v4_attention(ConfigReader& config, ModelConfig& model, Json& exported)
   }
   if (model.mtp_layer) model.mtp_layer->attention = attentions[kinds.back()];
 
-  const int64_t turned = attentions[kSparseEntries].rope.width();
-  const int64_t index_width = config.size("index_head_dim", 128);
-  if (index_width < turned && std::ranges::count(kinds, kSparseEntries) > 0) {
-    config.refuse("index_head_dim",
-                  fmt::format("RoPE turns {} channels, but the indexer has {}; use at least {}",
-                              turned, index_width, turned));
+  if (std::ranges::count(kinds, kSparseEntries) > 0) {
+    check_indexer_width(config, config.size("index_head_dim", 128),
+                        attentions[kSparseEntries].rope);
   }
 }
 

@@ -123,11 +123,7 @@ BlockIndexerConfig read_block_indexer(ConfigReader& config) {
 
 void check_block_indexer(ConfigReader& config, const BlockIndexerConfig& indexer,
                          const RopeConfig& rope) {
-  if (indexer.head_width < rope.width()) {
-    config.refuse("index_head_dim",
-                  fmt::format("RoPE turns {} channels, but the indexer has {}; use at least {}",
-                              rope.width(), indexer.head_width, rope.width()));
-  }
+  check_indexer_width(config, indexer.head_width, rope);
   if (indexer.local_blocks > indexer.top_k) {
     config.refuse("index_local_blocks",
                   fmt::format("{} blocks cannot be among the {} that are kept; use at most {}",

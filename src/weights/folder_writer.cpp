@@ -131,14 +131,17 @@ void FolderWriter::write_texts(const Path& folder) const {
   for (const auto& [name, text] : model_texts(files_.config, files_.companions)) {
     write_atomically(folder / name, text);
   }
-  if (weight_files() == 1) return;
+  if (weight_files() > 1) write_atomically(folder / kIndexFile, index_text());
+}
+
+std::string FolderWriter::index_text() const {
   nlohmann::json index = {{"metadata", {{"total_size", total_bytes_}}}};
   for (int64_t shard = 0; shard < weight_files(); ++shard) {
     for (const Entry& entry : shards_[shard]) {
       index["weight_map"][entry.tensor.name] = shard_name(shard);
     }
   }
-  write_atomically(folder / kIndexFile, index.dump(2) + "\n");
+  return index.dump(2) + "\n";
 }
 
 }  // namespace lockstep

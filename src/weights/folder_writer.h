@@ -31,6 +31,9 @@ class FolderWriter {
   /// Streams one of them, a few megabytes at a time.
   void write_weights(const Path& folder, int64_t index, WeightReader& reader) const;
 
+  /// The text of the index, which says in which file each tensor lies.
+  std::string index_text() const;
+
   /// config.json, the companion files and, with several weight files, their index.
   void write_texts(const Path& folder) const;
 

@@ -5,7 +5,6 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
-#include "weights/file_tensors.h"
 #include "weights/folder.h"
 #include "weights/folder_writer.h"
 
@@ -83,20 +82,7 @@ ModelSource locate_transformer(const Recipe& recipe) {
 }
 
 void add_diffusers_index(ModelFiles& files, const Declarations& model) {
-  const FolderWriter writer(model, files);
-  Json index{{"metadata", {{"total_size", writer.bytes()}}}};
-  if (writer.weight_files() > 1) {
-    const TemporaryFolder texts;
-    writer.write_texts(texts.path());
-    index = Json::parse(read_file(texts.path() / kIndexFile));
-  } else {
-    for (const auto& [param, rule] : files.names) {
-      for (const std::string& name : rule.spellings.front()) {
-        index["weight_map"][name] = kWeightsFile;
-      }
-    }
-  }
-  files.companions[in_diffusers(kIndexFile)] = index.dump(2) + "\n";
+  files.companions[in_diffusers(kIndexFile)] = FolderWriter(model, files).index_text();
 }
 
 }  // namespace lockstep::flux

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <string>
+#include <utility>
 
 #include "base/error.h"
 #include "formats/hub.h"
@@ -101,12 +102,16 @@ ModelSource require_weights(const Path& folder) {
   throw InputError("{} {}", folder.string(), explain_no_weights(folder));
 }
 
+InputError source_error(std::string code, Origin origin, std::string message) {
+  return InputError("{}", to_string(Finding{.code = std::move(code),
+                                            .origin = std::move(origin),
+                                            .message = std::move(message)}));
+}
+
 ModelSource locate_model(const Recipe& recipe) {
   if (!recipe.model.from) return {.config = {.kind = Node::Kind::map}};
   const auto failure = [&](const std::exception& cause) {
-    return InputError("{}", to_string(Finding{.code = "model-source",
-                                              .origin = recipe.origin("model.from"),
-                                              .message = cause.what()}));
+    return source_error("model-source", recipe.origin("model.from"), cause.what());
   };
   try {
     return locate(*recipe.model.from);

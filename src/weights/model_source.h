@@ -2,8 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
+#include "base/error.h"
 #include "base/files.h"
+#include "base/finding.h"
 #include "recipe/node.h"
 #include "recipe/recipe.h"
 
@@ -18,6 +21,9 @@ struct ModelSource {
   std::optional<Path> companions;  ///< The folder with the tokenizer and generation files.
   Node config;                     ///< config.json; an empty map without one.
 };
+
+/// The error for weights that a recipe names at `origin`, in the form of a finding.
+InputError source_error(std::string code, Origin origin, std::string message);
 
 /// Downloads the model if `model.from` is a Hub name. Throws InputError.
 ModelSource locate_model(const Recipe& recipe);

@@ -59,9 +59,7 @@ std::optional<ModelSource> find_transformer(const Path& folder) {
 ModelSource locate_transformer(const Recipe& recipe) {
   const std::optional<std::string>& from = recipe.model.from;
   const auto failure = [&](const std::string& message) {
-    return InputError("{}", to_string(Finding{.code = "model-source",
-                                              .origin = recipe.origin("model.from"),
-                                              .message = message}));
+    return source_error("model-source", recipe.origin("model.from"), message);
   };
   if (from && !exists(Path(*from))) {
     throw failure(

@@ -23,9 +23,7 @@ std::shared_ptr<const PeftReader> open_start(const Recipe& recipe, const ModelDe
     const LanguageModel plain(model.config, recipe);
     return std::make_shared<PeftReader>(*recipe.lora.from, plain.declarations(), model.names);
   } catch (const InputError& error) {
-    throw InputError("{}", to_string(Finding{.code = "lora-source",
-                                             .origin = recipe.origin("lora.from"),
-                                             .message = error.what()}));
+    throw source_error("lora-source", recipe.origin("lora.from"), error.what());
   }
 }
 

@@ -50,8 +50,7 @@ CarriedTensor CarriedFile::carry(const TensorInfo& stored, std::string written_n
 at::Tensor CarriedFile::read(const std::string& name) {
   const std::lock_guard lock(mutex_);
   if (!file_) {
-    const auto fault = listed_ ? content_fault(path_.parent_path(), *listed_) : std::nullopt;
-    if (fault) throw damaged_checkpoint(path_.parent_path(), *fault);
+    if (listed_) require_intact(path_.parent_path(), *listed_);
     file_.emplace(path_);
   }
   file_->release_pages();

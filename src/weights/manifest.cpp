@@ -142,6 +142,12 @@ std::optional<std::string> content_fault(const Path& checkpoint, const SavedFile
   return fmt::format("{} does not match its checksum", file.name);
 }
 
+void require_intact(const Path& checkpoint, const SavedFile& file) {
+  if (const auto fault = content_fault(checkpoint, file)) {
+    throw damaged_checkpoint(checkpoint, *fault);
+  }
+}
+
 InputError damaged_checkpoint(const Path& checkpoint, const std::string& fault) {
   return InputError("the checkpoint {} is damaged: {}; copy it again, or name an earlier step",
                     checkpoint.string(), fault);

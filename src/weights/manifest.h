@@ -64,6 +64,9 @@ std::optional<std::string> size_fault(const Path& checkpoint, const SavedFile& f
 /// The same, and also for its checksum.
 std::optional<std::string> content_fault(const Path& checkpoint, const SavedFile& file);
 
+/// Throws damaged_checkpoint() if the file has a content_fault().
+void require_intact(const Path& checkpoint, const SavedFile& file);
+
 /// The error for a checkpoint that the user asked for by name.
 InputError damaged_checkpoint(const Path& checkpoint, const std::string& fault);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <optional>
 #include <utility>
 
 #include "base/checksum.h"
@@ -23,24 +24,7 @@ std::string tensor_name(const std::string& param, std::string_view slot, const B
                      box.columns.begin, box.columns.end);
 }
 
-}  // namespace
-
-std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<StateTensor>& state) {
-  std::vector<OwnedTensor> owned;
-  for (const auto& [shard, slot, tensor] : state) {
-    if (plan.param(shard->id).kind == ParamKind::borrowed) continue;
-    for (const HeldBox& held : shard->holding.boxes) {
-      if (!held.is_owned) continue;
-      owned.push_back({.name = tensor_name(plan.param(shard->id).name, slot, held.box),
-                       .values = rows_of(tensor, held)});
-    }
-  }
-  // With the widest dtypes first every tensor is aligned, and can be read where it is mapped.
-  std::ranges::stable_sort(owned, std::greater(),
-                           [](const OwnedTensor& tensor) { return tensor.values.element_size(); });
-  return owned;
-}
-
+/// Returns once the file is on the disk. A rank that owns nothing writes none.
 std::optional<SavedFile> write_shard(const Path& folder, int rank,
                                      const std::vector<OwnedTensor>& tensors) {
   if (tensors.empty()) return std::nullopt;
@@ -67,6 +51,24 @@ std::optional<SavedFile> write_shard(const Path& folder, int rank,
   output.finish();
   file.checksum = sum.value();
   return file;
+}
+
+}  // namespace
+
+std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<StateTensor>& state) {
+  std::vector<OwnedTensor> owned;
+  for (const auto& [shard, slot, tensor] : state) {
+    if (plan.param(shard->id).kind == ParamKind::borrowed) continue;
+    for (const HeldBox& held : shard->holding.boxes) {
+      if (!held.is_owned) continue;
+      owned.push_back({.name = tensor_name(plan.param(shard->id).name, slot, held.box),
+                       .values = rows_of(tensor, held)});
+    }
+  }
+  // With the widest dtypes first every tensor is aligned, and can be read where it is mapped.
+  std::ranges::stable_sort(owned, std::greater(),
+                           [](const OwnedTensor& tensor) { return tensor.values.element_size(); });
+  return owned;
 }
 
 SavedFile write_whole_shard(const Path& folder, const Declarations& model, WeightReader& reader) {
@@ -158,11 +160,7 @@ const SafetensorsFile& ShardReader::file_of(int rank) {
   if (const auto open = files_.find(rank); open != files_.end()) return open->second;
   const std::string name = shard_name(rank);
   const auto listed = std::ranges::find(to_verify_, name, &SavedFile::name);
-  if (listed != to_verify_.end()) {
-    if (const auto fault = content_fault(folder_, *listed)) {
-      throw damaged_checkpoint(folder_, *fault);
-    }
-  }
+  if (listed != to_verify_.end()) require_intact(folder_, *listed);
   return files_.try_emplace(rank, folder_ / name).first->second;
 }
 

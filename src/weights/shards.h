@@ -3,7 +3,6 @@
 #include <ATen/core/Tensor.h>
 
 #include <map>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,10 +26,6 @@ struct OwnedTensor {
 
 /// Views of the boxes that this rank saves.
 std::vector<OwnedTensor> owned_tensors(const Plan& plan, const std::vector<StateTensor>& state);
-
-/// Returns once the file is on the disk. A rank that owns nothing writes none.
-std::optional<SavedFile> write_shard(const Path& folder, int rank,
-                                     const std::vector<OwnedTensor>& tensors);
 
 /// The one shard of a checkpoint of the master weights alone, streamed from the reader.
 SavedFile write_whole_shard(const Path& folder, const Declarations& model, WeightReader& reader);

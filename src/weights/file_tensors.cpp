@@ -11,13 +11,17 @@ namespace {
 
 constexpr char kExpertMark = '#';
 
-std::string numbered(std::string name, int64_t expert) {
+}  // namespace
+
+bool has_expert_mark(const std::string& name) {
+  return name.find(kExpertMark) != std::string::npos;
+}
+
+std::string with_expert_number(std::string name, int64_t expert) {
   const size_t mark = name.find(kExpertMark);
   if (mark != std::string::npos) name.replace(mark, 1, std::to_string(expert));
   return name;
 }
-
-}  // namespace
 
 NameRule rule_of(const ParamSpec& spec, const NameMap& names) {
   const auto found = names.find(spec.name);
@@ -32,7 +36,7 @@ FileTensor whole_tensor(const ParamSpec& spec, std::string name) {
 
 std::vector<FileTensor> file_tensors(const ParamSpec& spec,
                                      const std::vector<std::string>& spelling) {
-  const bool is_numbered = spelling.at(0).find(kExpertMark) != std::string::npos;
+  const bool is_numbered = has_expert_mark(spelling.at(0));
   if (spelling.size() == 1 && !is_numbered) return {whole_tensor(spec, spelling.front())};
 
   const int64_t matrix_rows = spec.rows() / spec.stack();
@@ -48,7 +52,7 @@ std::vector<FileTensor> file_tensors(const ParamSpec& spec,
       const Range rows = shifted(parts[part], expert * matrix_rows);
       Shape shape{rows.size()};
       if (!spec.is_vector()) shape.push_back(spec.columns());
-      tensors.push_back({.name = numbered(spelling[part], expert),
+      tensors.push_back({.name = with_expert_number(spelling[part], expert),
                          .shape = std::move(shape),
                          .box = {rows, spec.whole().columns}});
     }

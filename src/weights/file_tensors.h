@@ -15,6 +15,10 @@ struct FileTensor {
   Box box;
 };
 
+/// Whether a name has `#` for an expert's number, and the name with the number in its place.
+bool has_expert_mark(const std::string& name);
+std::string with_expert_number(std::string name, int64_t expert);
+
 /// Also for a parameter that the map does not list.
 NameRule rule_of(const ParamSpec& spec, const NameMap& names);
 

@@ -21,9 +21,13 @@ std::string list_some(const std::string& heading, const std::vector<std::string>
   return text;
 }
 
+bool is_plain_real(at::ScalarType dtype) {
+  return at::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
+}
+
 bool suits(const ParamSpec& spec, at::ScalarType dtype) {
   if (spec.storage == Storage::int64) return at::isIntegralType(dtype, /*includeBool=*/false);
-  return at::isFloatingType(dtype) && c10::elementSize(dtype) > 1;
+  return is_plain_real(dtype);
 }
 
 void Mismatches::missing(const std::string& name, const Shape& needed) {

@@ -24,6 +24,9 @@ class MisfitWeights : public InputError {
   std::string faults_;
 };
 
+/// Whether the dtype holds real numbers without any scale.
+bool is_plain_real(at::ScalarType dtype);
+
 /// Whether a tensor of this dtype can hold the parameter without any scale.
 bool suits(const ParamSpec& spec, at::ScalarType dtype);
 

@@ -65,8 +65,7 @@ std::vector<const LowRankDelta*> PeftReader::deltas_within(const std::string& pa
 
 void PeftReader::find_pairs() {
   for (const TensorInfo& info : file_.tensors()) {
-    const bool is_plain = at::isFloatingType(info.dtype) && c10::elementSize(info.dtype) > 1;
-    if (is_plain) shapes_[info.name] = info.shape;
+    if (is_plain_real(info.dtype)) shapes_[info.name] = info.shape;
   }
   std::vector<std::string> others;
   for (const TensorInfo& info : file_.tensors()) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "weights/file_tensors.h"
+
 namespace lockstep {
 namespace {
 
@@ -42,9 +44,7 @@ size_t MegatronTensor::cut_axis() const {
 }
 
 std::string MegatronTensor::numbered(int64_t number) const {
-  const size_t mark = name.find('#');
-  if (mark == std::string::npos) return name;
-  return std::string(name).replace(mark, 1, std::to_string(number));
+  return with_expert_number(name, number);
 }
 
 MegatronRule megatron_rule_of(const ParamSpec& spec, const NameMap& names) {
@@ -61,7 +61,7 @@ std::string key_prefix(const MegatronRule& rule, std::optional<int64_t> layer) {
 
 std::vector<MegatronTensor> megatron_tensors(const ParamSpec& spec, const MegatronRule& rule,
                                              const std::vector<std::string>& names) {
-  const bool is_numbered = names.front().find('#') != std::string::npos;
+  const bool is_numbered = has_expert_mark(names.front());
   if (names.size() == 1 && !is_numbered) {
     // A stack of anything but experts is one tall matrix to Megatron.
     const bool is_flattened = spec.shape.size() == 3 && spec.mesh != MeshKind::expert;

@@ -11,8 +11,8 @@
 
 namespace lockstep {
 
-/// Parameters with the same users, mesh and dtype, whose shards lie in one flat buffer and travel
-/// in one collective. Without sharding their Weights alias that buffer for good.
+/// Parameters with the same users, mesh, kind and dtype, whose shards lie in one flat buffer and
+/// travel in one collective. Without sharding their Weights alias that buffer for good.
 class Bucket {
  public:
   struct Member {

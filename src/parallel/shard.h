@@ -15,8 +15,8 @@ namespace lockstep {
 struct Shard {
   ParamId id = 0;
   Holding holding;
-  at::Tensor value;  ///< The master copy: fp32, or int64.
-  at::Tensor grad;   ///< fp32. Undefined for a buffer, and in evaluation.
+  at::Tensor value;  ///< The master copy: fp32, or int64. In evaluation, as operations see it.
+  at::Tensor grad;   ///< fp32. Undefined for a parameter that is not trained, and in evaluation.
 };
 
 /// The rows of a shard-shaped tensor that hold one box.

@@ -11,8 +11,8 @@
 #include "cli/ranks.h"
 #include "dialects/read.h"
 #include "engine/console.h"
-#include "engine/evaluation.h"
 #include "engine/metrics_log.h"
+#include "engine/scored_weights.h"
 #include "tasks/registry.h"
 
 namespace lockstep {

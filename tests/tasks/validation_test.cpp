@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "engine/evaluation.h"
+#include "engine/scored_weights.h"
 #include "support/flux_runs.h"
 
 namespace lockstep::validation_test {

@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "engine/console.h"
+#include "engine/disclosures.h"
 #include "engine/last_words.h"
-#include "engine/mlperf_mode.h"
 #include "engine/observer.h"
 #include "mlperf/mllog.h"
 

@@ -6,6 +6,7 @@
 #include "comm/group.h"
 #include "engine/changes.h"
 #include "engine/console.h"
+#include "engine/disclosures.h"
 #include "engine/mlperf_mode.h"
 #include "engine/task.h"
 #include "recipe/recipe.h"

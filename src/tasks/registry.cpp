@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "engine/disclosures.h"
 #include "engine/mlperf_mode.h"
 #include "engine/output.h"
 #include "engine/profiler.h"

@@ -76,15 +76,6 @@ std::vector<int> places_of_each_kind(const Plan& plan) {
   return places;
 }
 
-int micro_batches_of(const Plan& plan, const Recipe& recipe) {
-  const int64_t rows_at_once = recipe.train.micro_batch * plan.mesh.size(Axis::data);
-  return static_cast<int>(recipe.train.global_batch / rows_at_once);
-}
-
-std::vector<Program> programs_of(const Plan& plan, const Recipe& recipe) {
-  return make_programs(plan.pipeline, micro_batches_of(plan, recipe), Purpose::training);
-}
-
 Forecast forecast_step(const Task& task, const Recipe& recipe, const std::vector<Program>& programs,
                        const Intercept& intercept) {
   const std::vector<int> places = traced_places(task.plan());

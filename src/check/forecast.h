@@ -49,10 +49,6 @@ struct Forecast {
   Verdict verdict;
 };
 
-/// Both are of a step with the full global batch.
-int micro_batches_of(const Plan& plan, const Recipe& recipe);
-std::vector<Program> programs_of(const Plan& plan, const Recipe& recipe);
-
 /// One place within a stage for each set of shapes that ranks compute with. The other ranks make
 /// the same calls in the same order, and hold no larger shards.
 std::vector<int> places_of_each_kind(const Plan& plan);

@@ -33,10 +33,7 @@ void warm_up(const Task& task, const Recipe& recipe, World& world) {
   practice.schedule = {};
   Trainer trainer(task, practice, world);
   trainer.start();
-  const int64_t rows_at_once = recipe.train.micro_batch * task.plan().mesh.size(Axis::data);
-  const auto micro_batches = static_cast<int>(recipe.train.global_batch / rows_at_once);
-  const StepScript script{.program = make_programs(task.plan().pipeline, micro_batches,
-                                                   Purpose::training)[trainer.groups().stage()],
+  const StepScript script{.program = programs_of(task.plan(), recipe)[trainer.groups().stage()],
                           .is_shape_only = true};
   while (!trainer.is_finished()) trainer.step(script, {});
 }

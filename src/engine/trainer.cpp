@@ -40,6 +40,15 @@ void apply_late_denominator(const Task& task, const Counts& counts, const Sums& 
 
 }  // namespace
 
+int micro_batches_of(const Plan& plan, const Recipe& recipe) {
+  const int64_t rows_at_once = recipe.train.micro_batch * plan.mesh.size(Axis::data);
+  return static_cast<int>(recipe.train.global_batch / rows_at_once);
+}
+
+std::vector<Program> programs_of(const Plan& plan, const Recipe& recipe) {
+  return make_programs(plan.pipeline, micro_batches_of(plan, recipe), Purpose::training);
+}
+
 Trainer::Trainer(const Task& task, const Recipe& recipe, World& world)
     : task_(task),
       recipe_(recipe),

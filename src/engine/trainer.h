@@ -33,6 +33,10 @@ struct StepScript {
   bool is_shape_only = false;  ///< Reads no data, as on the Meta device.
 };
 
+/// Both are of a step with the full global batch.
+int micro_batches_of(const Plan& plan, const Recipe& recipe);
+std::vector<Program> programs_of(const Plan& plan, const Recipe& recipe);
+
 /// Whether an evaluation has reached `eval.target_loss`.
 enum class Target : uint8_t { open, reached };
 

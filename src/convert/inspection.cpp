@@ -12,11 +12,10 @@
 #include "weights/checkpoint.h"
 #include "weights/folder_files.h"
 #include "weights/megatron/files.h"
+#include "weights/peft_config.h"
 
 namespace lockstep {
 namespace {
-
-constexpr std::string_view kAdapterWeights = "adapter_model.safetensors";
 
 void add_count(Inspection& inspection, const char* what, int64_t count) {
   inspection.counts[what] = inspection.counts.value(what, int64_t{0}) + count;
@@ -183,9 +182,9 @@ bool survey(const Path& path, const std::optional<Path>& config, Inspection& ins
     survey_one_file(path, inspection);
   } else if (const std::optional<ModelSource> source = flux::find_transformer(path)) {
     survey_model(*source, config, inspection);
-  } else if (std::filesystem::exists(path / kAdapterWeights)) {
+  } else if (std::filesystem::exists(path / kAdapterWeightsFile)) {
     inspection.format = "peft-adapter";
-    survey_one_file(path / kAdapterWeights, inspection);
+    survey_one_file(path / kAdapterWeightsFile, inspection);
   } else {
     return false;
   }

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "engine/output.h"
 
 namespace lockstep {
 namespace {
@@ -44,7 +45,7 @@ size_t visit_lines(std::string_view text, const Path& file, int64_t last_step,
 }  // namespace
 
 std::optional<double> logged_eval_loss(const Path& output, int64_t step) {
-  const Path file = output / "metrics.jsonl";
+  const Path file = output / kMetricsFile;
   if (!exists(file)) return std::nullopt;
   std::optional<double> loss;
   visit_lines(read_file(file), file, step, [&](const Json& line) {
@@ -82,7 +83,7 @@ Json to_json(const EvalReport& report) {
 }
 
 MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {
-  const Path file = output / "metrics.jsonl";
+  const Path file = output / kMetricsFile;
   const std::string earlier = resumed_step > 0 && exists(file) ? read_file(file) : "";
   remove_event_files(output / "tensorboard");
   events_.emplace(output / "tensorboard");

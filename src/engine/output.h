@@ -6,6 +6,9 @@
 
 namespace lockstep {
 
+// What a run keeps in its output.
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr const char* kSummaryFile = "summary.json";
 inline Path checkpoints_folder(const Recipe& recipe) { return recipe.output / "checkpoints"; }
 inline Path export_folder(const Recipe& recipe) { return recipe.output / "export"; }
 

@@ -88,7 +88,7 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
   observers.insert(observers.end(), {&profiler, &console, &saver});
   std::optional<MetricsLog> log;
   if (trainer.groups().rank() == 0) {
-    std::filesystem::remove(recipe.output / "summary.json");
+    std::filesystem::remove(recipe.output / kSummaryFile);
     write_atomically(recipe.output / "recipe.yaml", to_yaml(recipe));
     observers.push_back(&log.emplace(recipe.output, trainer.progress().step));
   }
@@ -115,7 +115,7 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
   if (log) {
     Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
     summary["state_bytes"] = state_bytes;
-    write_atomically(recipe.output / "summary.json", summary.dump(2) + "\n");
+    write_atomically(recipe.output / kSummaryFile, summary.dump(2) + "\n");
   }
   console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));
   trainer.groups().barrier("end of the run");

@@ -74,7 +74,7 @@ std::vector<TaskOutput> outputs_of(const JobTask& task) {
   const Recipe& recipe = *task.recipe;
   if (task.command == TaskCommand::train) {
     const Origin origin = recipe.origin("output");
-    return {{export_folder(recipe), origin}, {recipe.output / "summary.json", origin}};
+    return {{export_folder(recipe), origin}, {recipe.output / kSummaryFile, origin}};
   }
   if (!recipe.draft.dump) return {};
   return {{*recipe.draft.dump, recipe.origin("draft.dump")}};

@@ -67,7 +67,7 @@ void link_export(const JobTask& task) {
 
 /// The means over the last steps. A value that is not finite makes its mean so too.
 Json final_metrics(const JobTask& task) {
-  const Path file = task.recipe->output / "metrics.jsonl";
+  const Path file = task.recipe->output / kMetricsFile;
   std::ifstream lines(file);
   std::deque<Json> last;
   for (std::string text; std::getline(lines, text);) {

@@ -12,6 +12,7 @@
 #include "convert/tp_plan/own_placement.h"
 #include "recipe/yaml.h"
 #include "weights/folder.h"
+#include "weights/manifest.h"
 
 namespace lockstep::tp {
 namespace {
@@ -111,7 +112,7 @@ std::set<Path> weight_files(const Path& path) {
   if (!fs::is_directory(path)) return {};
   if (fs::exists(path / kWeightsFile)) return {path / kWeightsFile};
   if (fs::exists(path / kIndexFile)) return indexed_files(path / kIndexFile);
-  if (fs::exists(path / "manifest.json")) return {};  // A checkpoint's files hold shards.
+  if (fs::exists(path / kManifestFile)) return {};  // A checkpoint's files hold shards.
   std::set<Path> files;
   for (const fs::directory_entry& entry : fs::directory_iterator(path)) {
     if (entry.path().extension() == ".safetensors") files.insert(entry.path());

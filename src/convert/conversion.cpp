@@ -8,11 +8,11 @@
 
 #include "base/error.h"
 #include "convert/adapter.h"
-#include "convert/draft_folder.h"
 #include "convert/dtypes.h"
 #include "convert/megatron/writers.h"
 #include "convert/model_writer.h"
 #include "convert/open_model.h"
+#include "convert/partial_folder.h"
 #include "formats/hub.h"
 #include "models/flux/folder.h"
 
@@ -156,7 +156,7 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
   OpenModel model(source_to_convert(request));
   if (model.is_flux()) require_plain_conversion(request, "a Flux model");
   if (model.is_draft()) require_plain_conversion(request, "a draft");
-  DraftFolder draft(request.destination);
+  PartialFolder partial(request.destination);
   StoredWeights& stored = model.weights();
   require_balanced(stored.account());
 
@@ -167,11 +167,11 @@ ConversionReport convert_model(const ConversionRequest& request, const ProgressL
   const ModelFiles files = files_to_write(model, request);
   const std::unique_ptr<ModelWriter> writer = writer_for(request, model, files);
   const Workload workload = writer->workload();
-  draft.require_room(workload.bytes);
+  partial.require_room(workload.bytes);
   WatchedWeights weights(merged ? static_cast<WeightReader&>(*merged) : stored, workload, listener);
-  writer->write(draft.path(), weights);
-  const bool has_a_tokenizer = has_tokenizer(draft.path());
-  draft.publish();
+  writer->write(partial.path(), weights);
+  const bool has_a_tokenizer = has_tokenizer(partial.path());
+  partial.publish();
   Findings findings = model.findings();
   warn_of_quantised(files.carried, {.place = {request.source}}, findings);
   return {.family = model.family(),

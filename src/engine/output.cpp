@@ -42,7 +42,7 @@ Descriptor claim_output(const Recipe& recipe, Findings& findings) {
   return lock;
 }
 
-void remove_drafts(const Path& output) {
+void remove_partial_files(const Path& output) {
   constexpr std::array kPatterns{"recipe.yaml.*.partial", "metrics.jsonl.*.partial",
                                  "summary.json.*.partial", ".shared-*"};
   for (const auto& entry : std::filesystem::directory_iterator(output)) {

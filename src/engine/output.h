@@ -20,6 +20,6 @@ void check_output(const Recipe& recipe, Findings& findings);
 Descriptor claim_output(const Recipe& recipe, Findings& findings);
 
 /// Removes the small files that a killed run was writing. For whoever has claimed the folder.
-void remove_drafts(const Path& output);
+void remove_partial_files(const Path& output);
 
 }  // namespace lockstep

@@ -33,7 +33,7 @@ Descriptor take_output(const Recipe& recipe, const Groups& groups, Console& cons
     std::filesystem::create_directories(recipe.output);
     claim = claim_output(recipe, findings);
     console.report(findings);
-    remove_drafts(recipe.output);
+    remove_partial_files(recipe.output);
   });
   require_shared_folder(recipe.output, groups);
   return claim;

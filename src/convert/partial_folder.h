@@ -8,15 +8,15 @@ namespace lockstep {
 
 /// DESTINATION.partial, which takes the destination's name when it is complete and is otherwise
 /// removed. One that a killed process left is cleared.
-class DraftFolder {
+class PartialFolder {
  public:
   /// Throws Error if the destination is more than an empty folder, or is being written.
-  explicit DraftFolder(const Path& destination);
-  DraftFolder(const DraftFolder&) = delete;
-  DraftFolder& operator=(const DraftFolder&) = delete;
-  ~DraftFolder();
+  explicit PartialFolder(const Path& destination);
+  PartialFolder(const PartialFolder&) = delete;
+  PartialFolder& operator=(const PartialFolder&) = delete;
+  ~PartialFolder();
 
-  const Path& path() const { return draft_; }
+  const Path& path() const { return path_; }
 
   /// Throws Error if its file system lacks that much room.
   void require_room(int64_t bytes) const;
@@ -25,7 +25,7 @@ class DraftFolder {
 
  private:
   Path destination_;
-  Path draft_;
+  Path path_;
   Descriptor lock_;
   bool is_published_ = false;
 };

@@ -1,4 +1,4 @@
-#include "convert/draft_folder.h"
+#include "convert/partial_folder.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -14,8 +14,8 @@
 namespace lockstep {
 namespace {
 
-/// Tells a draft from a folder of the user's that happens to have its name.
-constexpr std::string_view kDraftMark = ".lockstep-draft";
+/// Tells it from a folder of the user's that happens to have its name.
+constexpr std::string_view kPartialMark = ".lockstep-draft";
 
 void require_vacant(const Path& destination) {
   namespace fs = std::filesystem;
@@ -25,7 +25,7 @@ void require_vacant(const Path& destination) {
   throw Error("{} is already there; remove it, or name a new folder", destination.string());
 }
 
-/// Through any link, so that the draft is on the destination's file system.
+/// Through any link, so that the partial folder is on the destination's file system.
 Path real_destination(const Path& destination) {
   const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(destination));
   return real.has_filename() ? real : real.parent_path();
@@ -40,15 +40,15 @@ bool is_mount_point(const Path& folder) {
 
 }  // namespace
 
-DraftFolder::DraftFolder(const Path& destination)
-    : destination_(real_destination(destination)), draft_(destination_.string() + ".partial") {
+PartialFolder::PartialFolder(const Path& destination)
+    : destination_(real_destination(destination)), path_(destination_.string() + ".partial") {
   require_vacant(destination_);
   if (is_mount_point(destination_)) {
     throw Error("{} is a mount point, which cannot be replaced; name a new folder inside it",
                 destination_.string());
   }
-  const Path mark = draft_ / kDraftMark;
-  if (!std::filesystem::exists(mark)) require_vacant(draft_);
+  const Path mark = path_ / kPartialMark;
+  if (!std::filesystem::exists(mark)) require_vacant(path_);
   OutputFile(mark, OutputFile::Mode::append).sync();
   lock_ = Descriptor(open(mark.c_str(), O_RDWR | O_CLOEXEC));
   // A file system without locks says so with another error, and is taken on trust.
@@ -56,21 +56,21 @@ DraftFolder::DraftFolder(const Path& destination)
     throw Error("another conversion is writing {}; wait for it, or name another folder",
                 destination_.string());
   }
-  for (const Path& leftover : std::filesystem::directory_iterator(draft_)) {
+  for (const Path& leftover : std::filesystem::directory_iterator(path_)) {
     if (leftover != mark) std::filesystem::remove_all(leftover);
   }
 }
 
-DraftFolder::~DraftFolder() {
+PartialFolder::~PartialFolder() {
   if (is_published_) return;
   // An open file would keep a network file system from removing the folder.
   lock_ = Descriptor();
   std::error_code cleared_by_the_next_conversion;
-  std::filesystem::remove_all(draft_, cleared_by_the_next_conversion);
+  std::filesystem::remove_all(path_, cleared_by_the_next_conversion);
 }
 
-void DraftFolder::require_room(int64_t bytes) const {
-  const std::filesystem::space_info space = std::filesystem::space(draft_);
+void PartialFolder::require_room(int64_t bytes) const {
+  const std::filesystem::space_info space = std::filesystem::space(path_);
   // File systems that do not know their size report none.
   if (space.capacity == 0 || std::cmp_less_equal(bytes, space.available)) return;
   throw Error("there is no space for {}: it needs {}, and its disk has {} free",
@@ -78,11 +78,11 @@ void DraftFolder::require_room(int64_t bytes) const {
               with_unit(static_cast<double>(space.available), "B"));
 }
 
-void DraftFolder::publish() {
+void PartialFolder::publish() {
   require_vacant(destination_);
-  lockstep::publish(draft_, destination_);
+  lockstep::publish(path_, destination_);
   is_published_ = true;
-  std::filesystem::remove(destination_ / kDraftMark);
+  std::filesystem::remove(destination_ / kPartialMark);
 }
 
 }  // namespace lockstep

@@ -177,6 +177,16 @@ bool is_routine(const Finding& finding) {
   return finding.severity == Severity::note && finding.code == "no-effect";
 }
 
+std::string describe_findings(const Findings& findings) {
+  std::vector<Finding> sorted = in_reading_order(findings);
+  std::ranges::stable_sort(sorted, std::greater(), [](const Finding& finding) {
+    return std::pair(finding.severity, is_routine(finding));
+  });
+  std::string text;
+  for (const Finding& finding : sorted) text += to_string(finding) + "\n";
+  return text + count_findings(findings) + "\n";
+}
+
 std::string to_string(const CheckReport& report) {
   std::string text = fmt::format("{} on {}\n\n", report.recipe.file, counted(report.ranks, "rank"));
   for (const auto& [label, fact] : facts_of(report)) text += labelled(label, fact);
@@ -186,14 +196,7 @@ std::string to_string(const CheckReport& report) {
     text += "\nAssumed\n";
     for (const auto& [label, fact] : assumptions_of(report)) text += labelled(label, fact);
   }
-  text += "\n";
-  // The gravest come last, where a terminal still shows them.
-  std::vector<Finding> findings = in_reading_order(report.findings);
-  std::ranges::stable_sort(findings, std::greater(), [](const Finding& finding) {
-    return std::pair(finding.severity, is_routine(finding));
-  });
-  for (const Finding& finding : findings) text += to_string(finding) + "\n";
-  return text + count_findings(report.findings) + "\n";
+  return text + "\n" + describe_findings(report.findings);
 }
 
 }  // namespace lockstep

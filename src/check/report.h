@@ -27,6 +27,8 @@ Table stage_table(const RunOutlook& outlook);
 Table memory_table(const Forecast& forecast);
 /// A note that a setting has no effect. Another tool's recipe has dozens.
 bool is_routine(const Finding& finding);
+/// A line for each finding, the gravest last, where a terminal still shows them; and their count.
+std::string describe_findings(const Findings& findings);
 /// Of the forward and backward passes on all ranks.
 double flops_of_step(const RunOutlook& outlook);
 std::map<Axis, double> most_bytes_sent(const Forecast& forecast);

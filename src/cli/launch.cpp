@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "check/report.h"
 #include "cli/commands.h"
 #include "comm/rank_environment.h"
 #include "dialects/jobs/read_job.h"
@@ -83,9 +84,9 @@ int show_dry_run(const LaunchFlags& flags, const jobs::Job& job, const jobs::Out
   } else if (flags.slurm) {
     if (!findings.has_errors()) fmt::print("{}", describe_scripts(submissions));
     std::fflush(stdout);
-    fmt::print(stderr, "{}", jobs::describe_findings(findings));
+    fmt::print(stderr, "{}", describe_findings(findings));
   } else {
-    fmt::print("{}\n{}", describe_job(job, outlooks), jobs::describe_findings(findings));
+    fmt::print("{}\n{}", describe_job(job, outlooks), describe_findings(findings));
   }
   return findings.has_errors() ? 1 : 0;
 }

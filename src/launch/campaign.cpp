@@ -15,7 +15,7 @@
 #include "launch/campaign_folder.h"
 #include "launch/signal_queue.h"
 #include "mlperf/compliance.h"
-#include "recipe/finding_report.h"
+#include "mlperf/report.h"
 #include "recipe/yaml_writer.h"
 
 namespace lockstep {
@@ -128,9 +128,7 @@ void report_run(int64_t run, const Path& file, mlperf::Rulebook& rulebook) {
                 file.string());
   }
   const Findings findings = mlperf::check_log(log, rulebook);
-  for (const Finding& finding : in_reading_order(findings)) {
-    fmt::print(stderr, "{}\n", to_string(finding));
-  }
+  fmt::print(stderr, "{}", mlperf::list_findings(findings));
   const std::string outcome =
       result.samples_to_converge
           ? fmt::format("converged after {} samples",

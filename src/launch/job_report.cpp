@@ -4,9 +4,9 @@
 
 #include "base/table.h"
 #include "base/text.h"
-#include "check/report.h"
 #include "launch/job_paths.h"
 #include "launch/job_steps.h"
+#include "recipe/finding_report.h"
 #include "recipe/yaml_writer.h"
 
 namespace lockstep::jobs {
@@ -69,16 +69,6 @@ std::string describe_scripts(const std::vector<Submission>& submissions) {
             submission.script.substr(first_line) + "\n";
   }
   return submissions.empty() ? as_comment("Every task has finished, or is skipped.") : text;
-}
-
-std::string describe_findings(const Findings& findings) {
-  std::vector<Finding> sorted = in_reading_order(findings);
-  std::ranges::stable_sort(sorted, std::greater(), [](const Finding& finding) {
-    return std::pair(finding.severity, is_routine(finding));
-  });
-  std::string text;
-  for (const Finding& finding : sorted) text += to_string(finding) + "\n";
-  return text + count_findings(findings) + "\n";
 }
 
 std::string describe_results(const Job& job, const std::vector<TaskResult>& results) {

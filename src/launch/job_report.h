@@ -17,9 +17,6 @@ std::string describe_job(const Job& job, const Outlooks& outlooks);
 /// Each script, after a comment with the command that would submit it.
 std::string describe_scripts(const std::vector<Submission>& submissions);
 
-/// A line for each finding, the gravest last, and their count.
-std::string describe_findings(const Findings& findings);
-
 std::string describe_results(const Job& job, const std::vector<TaskResult>& results);
 std::string describe_submitted(const Job& job, const std::vector<Submission>& submissions);
 

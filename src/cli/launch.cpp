@@ -13,6 +13,7 @@
 #include "launch/job_report.h"
 #include "launch/job_resolution.h"
 #include "launch/local_job.h"
+#include "launch/program.h"
 #include "launch/slurm_layout.h"
 #include "recipe/scalar.h"
 
@@ -75,7 +76,7 @@ int show_dry_run(const LaunchFlags& flags, const jobs::Job& job, const jobs::Out
   const Findings findings = all_findings(job);
   std::vector<jobs::Submission> submissions;
   if (flags.slurm && !findings.has_errors()) {
-    submissions = plan_submissions(job, jobs::this_machine().program);
+    submissions = plan_submissions(job, this_program());
   }
   if (flags.json) {
     Json report = report_of(job, outlooks);

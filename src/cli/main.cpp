@@ -12,13 +12,13 @@
 #include "cli/convert.h"
 #include "cli/inspect.h"
 #include "cli/prepare.h"
+#include "launch/program.h"
 #include "ops/memory.h"
 #include "recipe/task_kinds.h"
 
 namespace {
 
 constexpr int kFailedStatus = 1;
-constexpr int kUnreadableStatus = 2;
 
 std::string describe_version() {
   return fmt::format("lockstep {}\nLibTorch {}, {} CUDA\ntasks: {}", LOCKSTEP_VERSION,
@@ -49,7 +49,7 @@ int run(int argc, char** argv) {
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kUnreadableStatus;
+    return app.exit(error) == 0 ? 0 : lockstep::kUnreadableStatus;
   }
   return invocation.status;
 }
@@ -66,7 +66,7 @@ int main(int argc, char** argv) {
     lockstep::ops::install_caching_allocator();
     return run(argc, argv);
   } catch (const lockstep::InputError& error) {
-    return report(error.what(), kUnreadableStatus);
+    return report(error.what(), lockstep::kUnreadableStatus);
   } catch (const c10::Error& error) {
     return report(error.what_without_backtrace(), kFailedStatus);
   } catch (const std::exception& error) {

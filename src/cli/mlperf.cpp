@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "formats/python_packages.h"
 #include "launch/campaign.h"
+#include "launch/program.h"
 #include "mlperf/compliance.h"
 #include "mlperf/report.h"
 #include "recipe/finding_report.h"
@@ -85,8 +86,7 @@ int score_results(const MlperfFlags& flags) {
 
 int make_campaign(const MlperfFlags& flags) {
   mlperf::Rulebook rulebook = open_rulebook(flags);
-  const CampaignRequest request{std::filesystem::read_symlink("/proc/self/exe"), flags.recipe,
-                                flags.overrides, flags.ranks};
+  const CampaignRequest request{this_program(), flags.recipe, flags.overrides, flags.ranks};
   return conclude_score(run_campaign(request, rulebook), rulebook, flags);
 }
 

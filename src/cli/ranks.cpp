@@ -21,7 +21,7 @@ std::string message_of_rank(const std::exception& error) {
 }
 
 int status_of_rank(const std::exception& error, bool has_local_launcher) {
-  if (dynamic_cast<const InputError*>(&error) != nullptr) return 2;
+  if (dynamic_cast<const InputError*>(&error) != nullptr) return kUnreadableStatus;
   if (!has_local_launcher) return 1;
   if (dynamic_cast<const PeerFailure*>(&error) != nullptr) return kPeerFailedStatus;
   return dynamic_cast<const Refusal*>(&error) != nullptr ? kRefusedStatus : 1;

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <limits>
 
 #include "base/error.h"
@@ -12,7 +11,9 @@
 #include "comm/rank_environment.h"
 #include "dialects/primus/translate.h"
 #include "dialects/read.h"
+#include "engine/stop_signals.h"
 #include "launch/campaign_folder.h"
+#include "launch/program.h"
 #include "launch/signal_queue.h"
 #include "mlperf/compliance.h"
 #include "mlperf/report.h"
@@ -79,8 +80,8 @@ ExitStatus supervise_run(const Command& command, int64_t run) {
     if (signal.sender != 0) process.send_signal(signal.number);
   }
   if (interrupt != 0) {
-    throw Error("stopped by signal {} ({}) in run {}; the same command goes on from there",
-                interrupt, strsignal(interrupt), run);
+    throw Error("stopped by {} in run {}; the same command goes on from there",
+                describe_signal(interrupt), run);
   }
   return *status;
 }
@@ -115,7 +116,6 @@ void make_run(const CampaignRequest& request, CampaignFolder& folder, int64_t ru
   const std::string message =
       fmt::format("run {} {}; once that is mended, the same command goes on from there", run,
                   to_string(status));
-  constexpr int kUnreadableStatus = 2;
   if (status.code == kUnreadableStatus) throw InputError("{}", message);
   throw Error("{}", message);
 }

@@ -13,6 +13,7 @@
 #include "launch/job_paths.h"
 #include "launch/job_steps.h"
 #include "launch/local_task.h"
+#include "launch/program.h"
 #include "recipe/yaml_writer.h"
 
 namespace lockstep::jobs {
@@ -52,7 +53,7 @@ TaskResult run_or_pass_over(const Job& job, const JobTask& task, const Machine& 
 }  // namespace
 
 Machine this_machine() {
-  Machine machine{std::filesystem::read_symlink("/proc/self/exe")};
+  Machine machine{this_program()};
   const size_t count = at::hasCUDA() ? at::getNumGPUs() : 0;
   if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
     for (const auto name : std::views::split(std::string_view(visible), ',')) {

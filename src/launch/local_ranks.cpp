@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <numeric>
 
 #include "base/error.h"
@@ -26,7 +25,6 @@ using namespace std::chrono_literals;
 /// A rank that fails drops its connections before it exits, so its peers may exit first.
 constexpr auto kTimeForTheCauseToExit = 5s;
 constexpr auto kTimeToTerminate = 2s;
-constexpr int kInputErrorStatus = 2;
 
 int usable_cores() {
   cpu_set_t cores;
@@ -44,7 +42,7 @@ void avoid_preemption_on_wakeup() {
 
 std::vector<Process> start_ranks(int ranks, std::vector<std::string> arguments) {
   if (ranks > usable_cores()) avoid_preemption_on_wakeup();
-  arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe"));
+  arguments.insert(arguments.begin(), this_program());
   const Descriptor store = listen_on_loopback();
   std::vector<Process> processes;
   processes.reserve(ranks);
@@ -131,9 +129,9 @@ class Supervisor {
     } else if (status.code == kRefusedStatus) {
       stop({.message = fmt::format("rank {} refused the run", rank)});
     } else {
-      const bool is_unreadable = status.code == kInputErrorStatus;
+      const bool is_unreadable = status.code == kUnreadableStatus;
       stop({.message = fmt::format("rank {} {}", rank, to_string(status)),
-            .status = is_unreadable ? kInputErrorStatus : 1,
+            .status = is_unreadable ? kUnreadableStatus : 1,
             .may_restart = !is_unreadable && !is_stop_signal(status.signal)});
     }
   }

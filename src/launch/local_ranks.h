@@ -4,15 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "launch/program.h"
+
 namespace lockstep {
-
-// The exit statuses by which a local rank tells its launcher more than 1 would. Users never see
-// them.
-
-/// It stops only because another did.
-inline constexpr int kPeerFailedStatus = 3;
-/// Another start would fail in the same way.
-inline constexpr int kRefusedStatus = 4;
 
 /// The variables that make so many ranks share this machine's cores.
 std::map<std::string, std::string> thread_variables(int ranks);

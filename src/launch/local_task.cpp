@@ -4,12 +4,12 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstring>
 #include <list>
 #include <thread>
 
 #include "base/text.h"
 #include "comm/rank_environment.h"
+#include "engine/stop_signals.h"
 #include "launch/local_ranks.h"
 #include "launch/logged_process.h"
 
@@ -183,8 +183,7 @@ class TaskSupervisor {
       if (is_typed_again || Clock::now() > echoes_until) command_->process().send_signal(SIGKILL);
     }
     return {TaskResult::State::interrupted,
-            fmt::format("signal {} ({}); the same command resumes the job", signal.number,
-                        strsignal(signal.number))};
+            fmt::format("{}; the same command resumes the job", describe_signal(signal.number))};
   }
 
   /// Whatever has not ended in time is killed as this object ends.

@@ -13,15 +13,6 @@
 namespace lockstep::jobs {
 namespace {
 
-Descriptor open_for_child(const Path& path, int flags) {
-  constexpr mode_t kPermissions = 0666;
-  Descriptor file(open(path.c_str(), flags | O_CLOEXEC, kPermissions));
-  if (file.number() < 0) {
-    throw Error("cannot open {}: {}", path.string(), std::generic_category().message(errno));
-  }
-  return file;
-}
-
 /// Each start begins with its command, since a log holds all of them.
 Descriptor begin_log(const Step& step) {
   OutputFile(step.log, OutputFile::Mode::append)
@@ -44,6 +35,15 @@ Process start_step(const Path& program, const Step& step,
 }
 
 }  // namespace
+
+Descriptor open_for_child(const Path& path, int flags) {
+  constexpr mode_t kPermissions = 0666;
+  Descriptor file(open(path.c_str(), flags | O_CLOEXEC, kPermissions));
+  if (file.number() < 0) {
+    throw Error("cannot open {}: {}", path.string(), std::generic_category().message(errno));
+  }
+  return file;
+}
 
 LoggedProcess::LoggedProcess(const Path& program, const Step& step,
                              std::map<std::string, std::string> environment)

@@ -11,6 +11,9 @@
 
 namespace lockstep::jobs {
 
+/// For one of a child's standard streams. Throws Error with the path and the cause.
+Descriptor open_for_child(const Path& path, int flags);
+
 /// A step on this machine, which appends what it prints to its log.
 class LoggedProcess {
  public:

@@ -13,6 +13,7 @@
 #include "base/process.h"
 #include "launch/job_paths.h"
 #include "launch/job_record.h"
+#include "launch/logged_process.h"
 #include "launch/slurm_script.h"
 #include "recipe/yaml_writer.h"
 
@@ -23,10 +24,9 @@ constexpr int kSubmittedVersion = 1;
 
 /// What the program has to say besides goes to standard error.
 std::string output_of_slurm(const std::vector<std::string>& arguments) {
-  constexpr mode_t kPermissions = 0600;
   const TemporaryFolder folder;
   const Path answer = folder.path() / "answer";
-  const Descriptor file(open(answer.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, kPermissions));
+  const Descriptor file = open_for_child(answer, O_WRONLY | O_CREAT);
   const ExitStatus status =
       Process({.arguments = arguments, .descriptors = {{STDOUT_FILENO, file.number()}}}).wait();
   if (!status.succeeded()) throw Error("{} {}", arguments.front(), to_string(status));

@@ -47,7 +47,7 @@ bool shares_among_some(const Declarations& model, int tensor) {
 void shorten_newton_schulz(MuonSettings& muon, Replacements& replacements) {
   const int64_t most = muon.schedule.size() == 1 ? 5 : 3;
   for (NewtonSchulzPhase& phase : muon.schedule) {
-    replacements.set("Newton-Schulz steps of a phase", phase.steps, std::min(phase.steps, most));
+    replacements.cap("Newton-Schulz steps of a phase", phase.steps, most);
   }
 }
 
@@ -55,7 +55,7 @@ void set_degrees(ParallelSettings& parallel, const Layout& true_layout, const La
                  Replacements& replacements) {
   replacements.set("parallel.tensor", parallel.tensor, layout.tensor);
   replacements.set("parallel.pipeline", parallel.pipeline, layout.pipeline);
-  replacements.set("parallel.chunks", parallel.chunks, std::min<int64_t>(parallel.chunks, 2));
+  replacements.cap("parallel.chunks", parallel.chunks, 2);
   replacements.set("parallel.context", parallel.context, layout.context);
   replacements.set("parallel.expert", parallel.expert, layout.expert);
   parallel.shard = true_layout.shard;
@@ -69,7 +69,7 @@ void set_batches(TrainSettings& train, const Layout& layout, Scale scale,
   // Enough for a first, a middle and a last one, or to fill the pipeline.
   const int64_t micro_batches =
       scale == Scale::full ? std::max(2, layout.pipeline) : std::max(3, 2 * layout.pipeline);
-  replacements.set("train.micro_batch", train.micro_batch, std::min<int64_t>(train.micro_batch, 2));
+  replacements.cap("train.micro_batch", train.micro_batch, 2);
   const int64_t rows_at_once = layout.data * train.micro_batch;
   replacements.set("train.global_batch", train.global_batch, micro_batches * rows_at_once);
   if (train.batch_ramp) {

@@ -29,6 +29,10 @@ class Replacements {
     value = replacement;
   }
 
+  void cap(std::string what, int64_t& size, int64_t most) {
+    set(std::move(what), size, std::min(size, most));
+  }
+
   void add(Replacement replacement) {
     if (replacement.from == replacement.to || std::ranges::count(all_, replacement) > 0) return;
     all_.push_back(std::move(replacement));

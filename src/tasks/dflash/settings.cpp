@@ -243,17 +243,14 @@ void shrink(DraftTarget& target, DraftConfig& draft, Recipe& small, Scale scale,
   small.data.seq_length = of_target.data.seq_length;
   small.draft.from.reset();
 
-  const auto cap = [&](const char* what, int64_t& size, int64_t most) {
-    replacements.set(what, size, std::min(size, most));
-  };
   const int64_t group = draft.heads > draft.kv_heads ? 2 : 1;
-  cap("draft.kv_heads", draft.kv_heads, 2);
+  replacements.cap("draft.kv_heads", draft.kv_heads, 2);
   replacements.set("draft.heads", draft.heads, group * draft.kv_heads);
-  cap("draft.head_dim", draft.head_width, 8);
-  cap("draft.intermediate_size", draft.inner_width, 24);
-  cap("draft.block_size", draft.block_size, 4);
-  cap("draft.anchors", small.draft.anchors, 6);
-  if (draft.window) cap("draft.window", *draft.window, 2 * draft.block_size);
+  replacements.cap("draft.head_dim", draft.head_width, 8);
+  replacements.cap("draft.intermediate_size", draft.inner_width, 24);
+  replacements.cap("draft.block_size", draft.block_size, 4);
+  replacements.cap("draft.anchors", small.draft.anchors, 6);
+  if (draft.window) replacements.cap("draft.window", *draft.window, 2 * draft.block_size);
   draft.width = model.width;
   draft.init_deviation = model.init_deviation;
   draft.rope = unscaled_rope(draft.rope.theta, draft.head_width);

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "models/flux/pass.h"
+#include "tasks/renumbering.h"
 
 namespace lockstep::flux {
 namespace {
@@ -19,26 +20,13 @@ std::set<int64_t> blocks_to_keep(const Config& model, int64_t chunks) {
   return kept;
 }
 
-LayerRanges renumbered(const LayerRanges& ranges, const std::set<int64_t>& kept) {
-  LayerRanges result;
-  for (const LayerRange& range : ranges) {
-    const int64_t first = std::distance(kept.begin(), kept.lower_bound(range.first));
-    const int64_t end = std::distance(kept.begin(), kept.upper_bound(range.last));
-    if (first < end) result.push_back({first, end - 1});
-  }
-  return result;
-}
-
 void drop_repeated_blocks(Config& model, Recipe& small, Replacements& replacements) {
   const std::set<int64_t> kept =
       blocks_to_keep(model, small.parallel.pipeline * small.parallel.chunks);
   const int64_t doubles = std::distance(kept.begin(), kept.lower_bound(model.double_blocks));
   replacements.set("double blocks", model.double_blocks, doubles);
   replacements.set("single blocks", model.single_blocks, std::ssize(kept) - doubles);
-  TrainSettings& train = small.train;
-  if (train.recompute_layers) train.recompute_layers = renumbered(*train.recompute_layers, kept);
-  if (!train.recompute_modules) return;
-  for (auto& [module, ranges] : *train.recompute_modules) ranges = renumbered(ranges, kept);
+  renumber_recompute_lists(small.train, kept);
 }
 
 void shorten_samples(Recipe& small, int64_t true_tensor, Replacements& replacements) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "plan/recompute.h"
+#include "tasks/renumbering.h"
 
 namespace lockstep {
 namespace {
@@ -20,7 +21,7 @@ bool is_recomputed_alike(const Recipe& recipe, int64_t one, int64_t other) {
   });
 }
 
-std::vector<int64_t> layers_to_keep(const ModelConfig& model, const Recipe& recipe) {
+std::set<int64_t> layers_to_keep(const ModelConfig& model, const Recipe& recipe) {
   const int64_t layers = std::ssize(model.layers);
   std::set<int64_t> kept;
   for (int64_t layer = 0; layer < layers; ++layer) {
@@ -36,26 +37,13 @@ std::vector<int64_t> layers_to_keep(const ModelConfig& model, const Recipe& reci
   for (int64_t layer = layers - 1; layer >= 0 && std::ssize(kept) <= chunks; --layer) {
     kept.insert(layer);
   }
-  return {kept.begin(), kept.end()};
-}
-
-/// `old_numbers` has the former number of each layer.
-void renumber(LayerRanges& ranges, const std::vector<int64_t>& old_numbers) {
-  LayerRanges renumbered;
-  for (int64_t layer = 0; const int64_t old : old_numbers) {
-    const auto holds = [&](const LayerRange& range) {
-      return range.first <= old && old <= range.last;
-    };
-    if (std::ranges::any_of(ranges, holds)) renumbered.push_back({layer, layer});
-    ++layer;
-  }
-  ranges = std::move(renumbered);
+  return kept;
 }
 
 }  // namespace
 
 void drop_repeated_layers(ModelConfig& model, Recipe& recipe, Replacements& replacements) {
-  std::vector<int64_t> kept = layers_to_keep(model, recipe);
+  std::set<int64_t> kept = layers_to_keep(model, recipe);
   const int64_t layers = std::ssize(model.layers);
   if (std::ssize(kept) == layers) return;
   replacements.add({"layers", fmt::format("{}", layers),
@@ -65,11 +53,8 @@ void drop_repeated_layers(ModelConfig& model, Recipe& recipe, Replacements& repl
   for (const int64_t layer : kept) configs.push_back(model.layers[layer]);
   model.layers = std::move(configs);
 
-  if (model.mtp_layer) kept.push_back(layers);
-  TrainSettings& train = recipe.train;
-  if (train.recompute_layers) renumber(*train.recompute_layers, kept);
-  if (!train.recompute_modules) return;
-  for (auto& [module, ranges] : *train.recompute_modules) renumber(ranges, kept);
+  if (model.mtp_layer) kept.insert(layers);
+  renumber_recompute_lists(recipe.train, kept);
 }
 
 }  // namespace lockstep

@@ -44,7 +44,7 @@ class Shrinker {
   static constexpr int64_t kRotaryWidth = 4;
 
   void cap(std::string what, int64_t& size, int64_t most) {
-    replacements_.set(std::move(what), size, std::min(size, most));
+    replacements_.cap(std::move(what), size, most);
   }
 
   /// About `wanted`, and as evenly or unevenly dealt to the tensor ranks as `size` is.

@@ -47,11 +47,9 @@ void prepare(const TextFlags& flags) {
     fmt::print("{}\n", result.dump(2, ' ', false, Json::error_handler_t::replace));
     return;
   }
-  fmt::print(
-      "Prepared {} document{}: {} tokens, {} with a label.\nTrain on it with data.train={}\n",
-      with_commas(manifest.documents), manifest.documents == 1 ? "" : "s",
-      with_commas(manifest.tokens), with_commas(manifest.tokens - manifest.unlabelled_tokens),
-      flags.output);
+  fmt::print("Prepared {}: {} tokens, {} with a label.\nTrain on it with data.train={}\n",
+             counted(manifest.documents, "document"), with_commas(manifest.tokens),
+             with_commas(manifest.tokens - manifest.unlabelled_tokens), flags.output);
 }
 
 }  // namespace

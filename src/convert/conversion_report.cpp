@@ -57,9 +57,8 @@ Json to_json(const Account& account) {
 }
 
 std::string to_text(const ConversionReport& report) {
-  std::string text =
-      fmt::format("Wrote {}: {} as {}, {}.\n", report.destination.string(), report.family,
-                  name_of(report.format), with_unit(static_cast<double>(report.bytes), "B"));
+  std::string text = fmt::format("Wrote {}: {} as {}, {}.\n", report.destination.string(),
+                                 report.family, name_of(report.format), as_size(report.bytes));
   if (!report.layout.empty()) text += fmt::format("Layout: {}.\n", layout_in_words(report.layout));
   text += fmt::format("All {} entries of {} are accounted for:\n{}",
                       with_commas(report.account.entries), report.source.string(),

@@ -74,7 +74,7 @@ void PartialFolder::require_room(int64_t bytes) const {
   // File systems that do not know their size report none.
   if (space.capacity == 0 || std::cmp_less_equal(bytes, space.available)) return;
   throw Error("there is no space for {}: it needs {}, and its disk has {} free",
-              destination_.string(), with_unit(static_cast<double>(bytes), "B"),
+              destination_.string(), as_size(bytes),
               with_unit(static_cast<double>(space.available), "B"));
 }
 

@@ -40,11 +40,6 @@ int64_t elements_in(const std::vector<const Kind*>& kinds) {
   return elements;
 }
 
-double share_of(const Coverage& coverage, int64_t elements) {
-  return static_cast<double>(elements) /
-         static_cast<double>(std::max<int64_t>(1, coverage.elements));
-}
-
 std::string describe_kind(const Kind& kind) {
   return fmt::format("{} × {} {}", with_commas(kind.count), kind.name, kind.shape);
 }
@@ -71,9 +66,9 @@ std::string whole_table(const Coverage& coverage) {
   const std::vector<const Kind*> kinds = whole_kinds(coverage);
   std::string text =
       fmt::format("Whole on every rank: {:.1f}% of {} weights\n",
-                  100 * share_of(coverage, elements_in(kinds)), with_commas(coverage.elements));
+                  100 * coverage.share_of(elements_in(kinds)), with_commas(coverage.elements));
   for (const Kind* kind : kinds) {
-    text += fmt::format("{:6.1f}%  {}\n", 100 * share_of(coverage, kind->elements()),
+    text += fmt::format("{:6.1f}%  {}\n", 100 * coverage.share_of(kind->elements()),
                         describe_kind(*kind));
   }
   return text;
@@ -151,7 +146,7 @@ Json to_json(const Audit& audit) {
           {"degrees", audit.working_degrees},
           {"prefix", audit.coverage.prefix},
           {"elements", audit.coverage.elements},
-          {"whole_share", share_of(audit.coverage, elements_in(whole))},
+          {"whole_share", audit.coverage.share_of(elements_in(whole))},
           {"rules", rules_json(audit.coverage)},
           {"whole", kinds_json(whole)},
           {"findings", to_json(audit.findings)}};

@@ -149,6 +149,10 @@ int64_t Kind::elements() const {
   return std::accumulate(shape.begin(), shape.end(), count, std::multiplies<>());
 }
 
+double Coverage::share_of(int64_t part) const {
+  return static_cast<double>(part) / static_cast<double>(std::max<int64_t>(1, elements));
+}
+
 const Style* Coverage::style_of(const Kind& kind) const {
   return kind.rule ? rules[*kind.rule].style : nullptr;
 }

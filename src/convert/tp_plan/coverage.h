@@ -32,6 +32,7 @@ struct Kind {
   int64_t elements() const;
   bool is_matrix() const { return shape.size() >= 2; }
   bool is_bias() const { return name.ends_with("bias"); }
+  bool is_table() const { return leaf_of(module).find("embed") != std::string_view::npos; }
   /// A parameter that lies in a module with others, as fused experts do.
   bool is_bare() const { return leaf_of(name) == leaf_of(module); }
   std::string_view block() const { return parent_of(module); }
@@ -45,6 +46,8 @@ struct Coverage {
   std::vector<Kind> kinds;
   int64_t elements = 0;
 
+  /// Of all the elements.
+  double share_of(int64_t part) const;
   /// Null without a rule.
   const Style* style_of(const Kind& kind) const;
   bool is_split(const Kind& kind) const;

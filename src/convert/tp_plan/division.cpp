@@ -20,11 +20,10 @@ struct Divided {
 Divided divided_axis(const Kind& kind, const Style& style) {
   const Shape& shape = kind.shape;
   if (style.cut == Cut::experts) return {&kind, kind.fused_experts.value_or(shape[0]), "experts"};
-  const bool is_table = leaf_of(kind.module).find("embed") != std::string_view::npos;
-  if (style.cut == Cut::vocabulary || (is_table && style.cut == Cut::rows)) {
+  if (style.cut == Cut::vocabulary || (kind.is_table() && style.cut == Cut::rows)) {
     return {&kind, shape[0], "tokens"};
   }
-  const bool is_last = style.cut == Cut::rows || is_table || !kind.is_matrix();
+  const bool is_last = style.cut == Cut::rows || kind.is_table() || !kind.is_matrix();
   const int64_t size = shape[shape.size() - (is_last ? 1 : 2)];
   const std::string what = style.cut == Cut::rows ? "inputs" : "outputs";
   // The files' tensor is one half of the fused one that the rule names.

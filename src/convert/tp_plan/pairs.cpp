@@ -104,8 +104,7 @@ class Pairs {
     const auto is_partner = [&](const Kind& other) {
       return passes_split(other, Cut::columns) && feeds(other, row);
     };
-    const bool is_table = leaf_of(row.module).find("embed") != std::string_view::npos;
-    if (is_table || std::ranges::any_of(coverage_.kinds, is_partner)) return;
+    if (row.is_table() || std::ranges::any_of(coverage_.kinds, is_partner)) return;
     findings_.error("row-split-unpaired", coverage_.origin_of(row),
                     fmt::format("{} expects a split input, but no column split in its block makes "
                                 "one; make the projection before it `colwise`, or this one "

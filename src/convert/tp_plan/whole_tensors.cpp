@@ -66,8 +66,7 @@ void check_whole_tensors(const Coverage& coverage, Findings& findings) {
   for (const Kind& kind : coverage.kinds) {
     if (coverage.is_split(kind) || !whole_elements.contains(kind.name)) continue;
     const int64_t elements = whole_elements.at(kind.name);
-    const double share = static_cast<double>(elements) /
-                         static_cast<double>(std::max<int64_t>(1, coverage.elements));
+    const double share = coverage.share_of(elements);
     if (share < kLargeShare && elements < kLargeElements) continue;
     const std::string size = fmt::format("{} ({} weights, {:.1f}% of the model)", kind.name,
                                          with_commas(elements), 100 * share);

@@ -110,7 +110,10 @@ void fit_to_config(const ModelSource& source, Inspection& inspection) {
   }
   inspection.family = model->family();
   inspection.account = model->weights().account();
-  inspection.config = from_json(model->description().exported_config, source.config.origin);
+  // Read as a model's, a draft's config would describe tensors that the draft does not have.
+  if (!model->is_draft()) {
+    inspection.config = from_json(model->description().exported_config, source.config.origin);
+  }
   inspection.checked += "; every tensor against the config";
   const Declarations& declared = model->declarations();
   add_count(inspection, "parameters", declared.carried_elements);

@@ -27,7 +27,7 @@ struct Inspection {
   std::map<std::string, int64_t> quantisation;  ///< Tensors in each format.
   LeftOut other_state;
   std::optional<Account> account;        ///< Once the tensors have been found to fit the config.
-  std::optional<Node> config;            ///< Likewise.
+  std::optional<Node> config;            ///< Likewise, unless it is a draft.
   std::string checked;                   ///< What being whole rests on.
   std::optional<std::string> unchecked;  ///< Why the tensors were not compared with a config.
   std::optional<std::string> fault;

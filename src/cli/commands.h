@@ -39,6 +39,8 @@ void add_serve_command(CLI::App& app, Invocation& invocation);
 void add_generate_command(CLI::App& app, Invocation& invocation);
 void add_launch_command(CLI::App& app, Invocation& invocation);
 void add_mlperf_command(CLI::App& app, Invocation& invocation);
+void add_convert_command(CLI::App& app);
+void add_inspect_command(CLI::App& app, Invocation& invocation);
 void add_completion_command(CLI::App& app);
 
 }  // namespace lockstep

@@ -9,8 +9,6 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
-#include "cli/convert.h"
-#include "cli/inspect.h"
 #include "cli/prepare.h"
 #include "launch/program.h"
 #include "ops/memory.h"

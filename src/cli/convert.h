@@ -1,9 +1,0 @@
-#pragma once
-
-#include "cli/commands.h"
-
-namespace lockstep {
-
-void add_convert_command(CLI::App& app);
-
-}  // namespace lockstep

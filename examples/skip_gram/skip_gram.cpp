@@ -29,7 +29,9 @@ struct Model {
     const ParamSpec matrix{
         .name = "weight", .shape = {config.vocabulary, config.width}, .init = NormalInit{0.1}};
     embedding = Scope(declarations, {.name = "embedding", .layer = 0}).declare(matrix);
-    head = Scope(declarations, {.name = "head", .layer = 1}).declare(matrix);
+    // The head makes its gradient with its loss, so it must run when the gradient's buffer exists.
+    const UnitSpec last{.name = "head", .layer = 1, .timing = Timing::with_backward};
+    head = Scope(declarations, last).declare(matrix);
   }
 
   Config config;

@@ -187,6 +187,14 @@ void MappedFile::release_pages() const {
   if (!bytes_.empty()) madvise(bytes_.data(), bytes_.size(), MADV_DONTNEED);
 }
 
+Claim try_to_lock(const Path& path) {
+  Claim claim{.descriptor = open_for_writing(path, O_RDWR)};
+  if (flock(claim.descriptor.number(), LOCK_EX | LOCK_NB) == 0) return claim;
+  claim.is_held_elsewhere = errno == EWOULDBLOCK;
+  if (!claim.is_held_elsewhere) claim.why_unlocked = system_cause();
+  return claim;
+}
+
 FileLock::FileLock(const Path& path) : descriptor_(open_for_writing(path, O_RDWR)) {
   while (flock(descriptor_.number(), LOCK_EX) != 0) {
     if (errno != EINTR) throw Error("cannot lock {}: {}", path.string(), system_cause());

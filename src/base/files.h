@@ -92,6 +92,16 @@ class MappedFile {
   std::span<std::byte> bytes_;
 };
 
+/// The outcome of asking for an exclusive lock without waiting. The lock ends with `descriptor`.
+struct Claim {
+  Descriptor descriptor;
+  bool is_held_elsewhere = false;
+  std::string why_unlocked;  ///< Empty unless the file system has no locks.
+};
+
+/// Makes the file if need be, and throws Error if it cannot.
+Claim try_to_lock(const Path& path);
+
 /// An exclusive lock between processes or threads, which ends when its holder does.
 class FileLock {
  public:

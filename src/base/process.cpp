@@ -51,11 +51,11 @@ std::vector<char*> null_terminated(std::vector<std::string>& texts) {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
+  bool is_connected = true;
   for (const auto& [theirs, ours] : command.descriptors) {
-    if (theirs != ours) dup2(ours, theirs);
-    fcntl(theirs, F_SETFD, 0);
+    is_connected = is_connected && dup2(ours, theirs) >= 0 && fcntl(theirs, F_SETFD, 0) == 0;
   }
-  execvpe(arguments[0], arguments, environment);
+  if (is_connected) execvpe(arguments[0], arguments, environment);
   const int cause = errno;
   [[maybe_unused]] const ssize_t written = write(failure_pipe, &cause, sizeof cause);
   _exit(kCannotExecute);
@@ -98,7 +98,7 @@ Process::Process(const Command& command) {
     }
   }
   int cause = 0;
-  if (read(failures.number(), &cause, sizeof cause) == sizeof cause) {
+  if (TEMP_FAILURE_RETRY(read(failures.number(), &cause, sizeof cause)) == sizeof cause) {
     reap(0);
     fail_to_start(command, cause);
   }

@@ -81,13 +81,14 @@ double busy_seconds(const RankTrace& trace, const Hardware& hardware) {
   return seconds;
 }
 
-enum class Misfit : uint8_t { too_large, too_slow };
+enum class Misfit : uint8_t { cannot_run, too_large, too_slow };
 
 /// Gives up at the first stage that is too large, or that alone takes longer than
 /// `seconds_to_beat`.
 std::variant<Fit, Misfit> measure(const Recipe& recipe, const FitRequest& request,
                                   double seconds_to_beat) {
   const std::unique_ptr<Task> task = try_to_plan(recipe, request.ranks);
+  if (!task) return Misfit::cannot_run;
   const Plan& plan = task->plan();
   const std::vector<Program> programs = programs_of(plan, recipe);
   // Only Muon gives a later rank more to hold than the first of its kind.

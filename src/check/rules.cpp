@@ -27,7 +27,8 @@ void check_switches(const Recipe& recipe, const Plan& plan, Findings& findings) 
                      "deals tokens to the experts in turn, whatever the routers say. That measures "
                      "speed, but the model will not learn to route; set it to false to train");
   }
-  if (recipe.checkpoint.every == 0) {
+  // A timed run cannot resume, so a checkpoint would save it nothing.
+  if (recipe.checkpoint.every == 0 && !recipe.mlperf.enabled) {
     findings.warning("saving-off", recipe.origin("checkpoint.every"),
                      "no checkpoint is saved, so any failure loses the whole run; turn saving on "
                      "with checkpoint.every=500");

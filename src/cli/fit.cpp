@@ -12,6 +12,7 @@
 #include "check/inputs.h"
 #include "cli/commands.h"
 #include "cli/preflight.h"
+#include "engine/console.h"
 
 namespace lockstep {
 namespace {
@@ -28,6 +29,7 @@ void search(const FitFlags& flags) {
   Findings findings;
   const auto [written, ranks] = read_for_preflight(flags, findings);
   findings.throw_if_errors<InputError>();
+  Console(stderr).report(findings);
   request.ranks = ranks;
   fmt::print(stderr, "tracing layouts; a large model on many ranks can take a minute or two\n");
   const FitReport report = fit(without_absent_weights(written, findings), request);

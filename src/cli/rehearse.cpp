@@ -9,6 +9,7 @@
 #include "check/rehearsal.h"
 #include "cli/commands.h"
 #include "cli/preflight.h"
+#include "engine/console.h"
 #include "tasks/registry.h"
 
 namespace lockstep {
@@ -24,6 +25,7 @@ int rehearse(const RehearseFlags& flags) {
   const auto [written, ranks] = read_for_preflight(flags, findings);
   const Recipe recipe = without_absent_weights(written, findings);
   const std::unique_ptr<Task> task = plan_or_refuse(recipe, ranks, findings);
+  Console(stderr).report(findings);
   const Rehearsal rehearsal(*task, recipe, flags.full ? Scale::full : Scale::small);
   const RehearsalReport report =
       rehearsal.run([](std::string_view message) { fmt::print(stderr, "{}\n", message); });

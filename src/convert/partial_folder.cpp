@@ -1,10 +1,7 @@
 #include "convert/partial_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
-#include <cerrno>
 #include <filesystem>
 #include <system_error>
 
@@ -50,9 +47,10 @@ PartialFolder::PartialFolder(const Path& destination)
   const Path mark = path_ / kPartialMark;
   if (!std::filesystem::exists(mark)) require_vacant(path_);
   OutputFile(mark, OutputFile::Mode::append).sync();
-  lock_ = Descriptor(open(mark.c_str(), O_RDWR | O_CLOEXEC));
-  // A file system without locks says so with another error, and is taken on trust.
-  if (flock(lock_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  // A file system without locks is taken on trust.
+  Claim claim = try_to_lock(mark);
+  lock_ = std::move(claim.descriptor);
+  if (claim.is_held_elsewhere) {
     throw Error("another conversion is writing {}; wait for it, or name another folder",
                 destination_.string());
   }

@@ -23,6 +23,8 @@ auto blaming(const Recipe& recipe, std::string_view key, const Action& action) {
     return action();
   } catch (const InputError& error) {
     throw DataError(recipe.origin(key), error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw DataError(recipe.origin(key), error.what());
   }
 }
 

@@ -1,12 +1,9 @@
 #include "engine/output.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <system_error>
 
 #include "base/text.h"
@@ -27,19 +24,18 @@ void check_output(const Recipe& recipe, Findings& findings) {
 }
 
 Descriptor claim_output(const Recipe& recipe, Findings& findings) {
-  constexpr mode_t kPermissions = 0666;
   const Path file = recipe.output / ".lock";
-  Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPermissions));
-  if (lock.number() >= 0 && flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno == EWOULDBLOCK) {
+  Claim claim = try_to_lock(file);
+  if (claim.is_held_elsewhere) {
     throw Refusal("another run is using {}; wait for it, or choose another output",
                   recipe.output.string());
   }
-  const std::string cause = std::generic_category().message(errno);
-  findings.warning("output-unlocked", recipe.origin("output"),
-                   fmt::format("cannot lock {} ({}), so nothing stops a second run from using it",
-                               file.string(), cause));
-  return lock;
+  if (!claim.why_unlocked.empty()) {
+    findings.warning("output-unlocked", recipe.origin("output"),
+                     fmt::format("cannot lock {} ({}), so nothing stops a second run from using it",
+                                 file.string(), claim.why_unlocked));
+  }
+  return std::move(claim.descriptor);
 }
 
 void remove_partial_files(const Path& output) {

@@ -71,6 +71,7 @@ std::optional<std::string> missing_from(const Path& snapshot, Wanted wanted) {
       nlohmann::json::parse(read_json_text(index), nullptr, /*allow_exceptions=*/false);
   if (!listing.contains("weight_map")) return "readable model.safetensors.index.json";
   for (const auto& shard : listing["weight_map"]) {
+    if (!shard.is_string()) return "readable model.safetensors.index.json";
     if (!fs::exists(snapshot / shard.get<std::string>())) return shard.get<std::string>();
   }
   return std::nullopt;

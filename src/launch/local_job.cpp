@@ -1,10 +1,7 @@
 #include "launch/local_job.h"
 
 #include <ATen/Context.h>
-#include <fcntl.h>
-#include <sys/file.h>
 
-#include <cerrno>
 #include <cstdlib>
 #include <ranges>
 #include <system_error>
@@ -23,18 +20,17 @@ using State = TaskResult::State;
 
 /// A second launcher would take the first one's replicas for stale.
 Descriptor claim_job(const Job& job) {
-  constexpr mode_t kPermissions = 0666;
-  create_directories(launch_folder(job));
   const Path file = launch_folder(job) / ".lock";
-  Descriptor lock(open(file.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, kPermissions));
-  if (lock.number() >= 0 && flock(lock.number(), LOCK_EX | LOCK_NB) == 0) return lock;
-  if (errno == EWOULDBLOCK) {
+  Claim claim = try_to_lock(file);
+  if (claim.is_held_elsewhere) {
     throw Error("another launch is using {}; wait for it, or choose another output",
                 job.output.string());
   }
-  fmt::print(stderr, "warning: cannot lock {} ({}), so nothing stops a second launch\n",
-             file.string(), std::generic_category().message(errno));
-  return lock;
+  if (!claim.why_unlocked.empty()) {
+    fmt::print(stderr, "warning: cannot lock {} ({}), so nothing stops a second launch\n",
+               file.string(), claim.why_unlocked);
+  }
+  return std::move(claim.descriptor);
 }
 
 TaskResult run_or_pass_over(const Job& job, const JobTask& task, const Machine& machine,

@@ -40,7 +40,7 @@ Descriptor open_for_child(const Path& path, int flags) {
   constexpr mode_t kPermissions = 0666;
   Descriptor file(open(path.c_str(), flags | O_CLOEXEC, kPermissions));
   if (file.number() < 0) {
-    throw Error("cannot open {}: {}", path.string(), std::generic_category().message(errno));
+    throw Error("cannot open {}: {}", path.string(), system_cause());
   }
   return file;
 }

@@ -38,7 +38,7 @@ int milliseconds_until(SignalQueue::Deadline deadline) {
 SignalQueue::SignalQueue() {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {
-    throw Error("cannot make a pipe: {}", std::generic_category().message(errno));
+    throw Error("cannot make a pipe: {}", system_cause());
   }
   read_end_ = Descriptor(ends[0]);
   write_end_ = Descriptor(ends[1]);

@@ -20,7 +20,7 @@ std::byte* map_segment(size_t bytes) {
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) {
     throw Error("cannot get {} more bytes of memory: {}; use a smaller micro-batch, or more ranks",
-                bytes, std::generic_category().message(errno));
+                bytes, system_cause());
   }
   // Only a hint: without huge pages the memory works all the same.
   madvise(start, bytes, MADV_HUGEPAGE);

@@ -22,8 +22,8 @@ them: `LOCKSTEP_UPDATE_DOCS=1 build/tests/recipe_test` rewrites it.
 
 Anchors, aliases and merge keys work. Of duplicate keys the last wins, with a warning. One file may
 not set both `train.steps` and `train.epochs`, but a later file or an override of one supersedes the
-other; likewise `schedule.warmup_steps` and `schedule.warmup_ratio`. A key that is changed from its
-default and has no effect is reported.
+other; likewise `schedule.warmup_steps` and `schedule.warmup_ratio`, and `eval.every` and
+`eval.every_samples`. A key that is changed from its default and has no effect is reported.
 )";
 
 std::string section_of(const std::string& key) {

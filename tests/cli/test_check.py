@@ -87,7 +87,10 @@ def test_bare_configs_have_the_parameters_that_transformers_counts(corpus):
 def test_the_shipped_recipes_pass_strictly(path, hub_model):
     if named := re.search(r"^ +from: (\S+)", path.read_text(), re.M):
         hub_model(named[1])
-    assert check(path, "--strict")["passed"]
+    # A submitter's disclosures come from the environment, and `launch` checks the whole of a job.
+    expected = {"flux-mlperf": {"missing-disclosure"}, "streamed-draft-job": {"part-of-job"}}.get(path.stem)
+    report = check(path, "--strict", status=1 if expected else 0)
+    assert {item["code"] for item in report["findings"] if item["severity"] != "note"} == (expected or set())
 
 
 def test_the_exit_status_tells_warnings_errors_and_unreadable_input_apart(recipe):
@@ -154,3 +157,10 @@ def test_fits_overrides_work_as_a_shell_reads_them(recipe):
     with_stages = next(line for line in lines if "stages" in line)
     assert check(recipe, *shlex.split(with_stages), *common[1:])["layout"]["pipeline"] > 1
     assert "each needs more than" in lockstep("fit", recipe, "--ranks", 2, "--memory", "1kB", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "command", [["rehearse"], ["fit", "--ranks", 1, "--memory", "1GB"]], ids=["rehearse", "fit"]
+)
+def test_a_setting_without_effect_is_reported_by_every_command(command, recipe):
+    assert "has no effect" in lockstep(command[0], recipe, "flux.text_tokens=3", *command[1:]).stderr

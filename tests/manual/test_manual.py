@@ -1,6 +1,7 @@
 """Runs the commands in each page's `sh` blocks, in order, in a folder of small stand-in files."""
 
 import contextlib
+import functools
 import os
 import re
 import shlex
@@ -54,6 +55,7 @@ def commands_of(page):
     return [command for command in commands if command]
 
 
+@functools.cache
 def help_of(*words):
     return lockstep(*words, "--help").stdout
 

@@ -203,5 +203,6 @@ def test_the_export_is_the_draft_alone_with_the_base_that_was_trained(tmp_path):
     assert served.keys() == tensors.keys()
     assert all(torch.equal(served[name], tensor.bfloat16()) for name, tensor in tensors.items())
     assert json.loads(lockstep("inspect", export, "--json").stdout)["family"] == "dflash"
-    assert "scaling-dropped" in lockstep("check", case.recipe, f"draft.from={export}").stdout
-    assert "scaling-dropped" not in lockstep("check", case.recipe).stdout
+    afresh = ["check", case.recipe, f"output={tmp_path / 'another'}"]
+    assert "scaling-dropped" in lockstep(*afresh, f"draft.from={export}").stdout
+    assert "scaling-dropped" not in lockstep(*afresh).stdout

@@ -72,9 +72,11 @@ void translate_schedule(RecipeTranslation& translation) {
   const std::string warmup =
       translation.prevailing("training.warmup_steps", "training.warmup_ratio");
   if (translation.is(type, "constant")) {
-    translation.ignore(
-        {{warmup, "as in transformers, `constant` has no warm-up; use constant_with_warmup",
-          Severity::warning, "schedule.warmup_steps"}});
+    for (const char* key : {"training.warmup_steps", "training.warmup_ratio"}) {
+      translation.ignore(
+          {{key, "as in transformers, `constant` has no warm-up; use constant_with_warmup",
+            Severity::warning, "schedule.warmup_steps"}});
+    }
     return;
   }
   if (warmup == "training.warmup_ratio") {

@@ -35,6 +35,8 @@ void translate_schedule(Translation& translation) {
                       {{"linear", "linear"}, {"constant", "constant"}, {"cosine", "cosine"}}});
   if (translation.prevailing("lr_warmup_fraction", "lr_warmup_iters") == "lr_warmup_fraction") {
     translation.copy({{"lr_warmup_fraction", "schedule.warmup_ratio"}});
+    // Megatron refuses the two together.
+    translation.require({{"lr_warmup_iters", 0}}, "schedule.warmup_ratio");
   } else {
     translation.copy({{"lr_warmup_iters", "schedule.warmup_steps"}});
   }

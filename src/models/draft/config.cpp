@@ -114,6 +114,11 @@ DraftConfig read_draft_config(const Node& config, Findings& findings) {
     reader.refuse("dflash_config", "is missing, so this is no DFlash draft; name a draft's export");
     return {};
   }
+  constexpr int64_t kMostDraftLayers = 1 << 20;
+  if (reader.size("num_hidden_layers") > kMostDraftLayers) {
+    reader.refuse("num_hidden_layers", fmt::format("must be at most {}", kMostDraftLayers));
+    return {};
+  }
   ConfigReader& dflash = reader.child("dflash_config");
   DraftConfig draft{.layers = reader.size("num_hidden_layers"),
                     .width = reader.size("hidden_size"),

@@ -83,6 +83,10 @@ void RopeSettings::apply_llama3(std::vector<double>& frequencies, int64_t max_po
   const double factor = section_.positive("factor");
   const double few_turns = section_.positive("low_freq_factor");
   const double many_turns = section_.positive("high_freq_factor");
+  if (many_turns < few_turns) {
+    section_.refuse("high_freq_factor", fmt::format("is {}, below low_freq_factor, {}; swap them",
+                                                    many_turns, few_turns));
+  }
   const auto context =
       static_cast<double>(section_.size("original_max_position_embeddings", max_positions));
   for (double& frequency : frequencies) {

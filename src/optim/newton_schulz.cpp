@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "ops/multiply.h"
+#include "ops/shape_only.h"
 #include "optim/muon_plan.h"
 
 namespace lockstep {
@@ -49,6 +50,15 @@ void orthogonalise_batch(std::span<const at::Tensor> pieces, const MuonSettings&
   for (int64_t index = 0; const at::Tensor& piece : pieces) piece.copy_(x[index++].view_as(piece));
 }
 
+/// On a CPU, small matrices go through all iterations a few at a time, and so stay in its cache.
+size_t batch_size(const at::Tensor& piece, int64_t most_elements) {
+  constexpr int64_t kCachedElements = int64_t{1} << 18;
+  if (ops::is_for_cpu(piece) && 2 * piece.numel() <= kCachedElements) {
+    most_elements = std::min(most_elements, kCachedElements);
+  }
+  return std::max<int64_t>(1, most_elements / piece.numel());
+}
+
 }  // namespace
 
 void orthogonalise(const std::vector<at::Tensor>& pieces, const MuonSettings& settings,
@@ -57,7 +67,7 @@ void orthogonalise(const std::vector<at::Tensor>& pieces, const MuonSettings& se
   for (const at::Tensor& piece : pieces) by_shape[matrix_shape(piece)].push_back(piece);
   const int64_t cap = elements_within(settings.newton_schulz_gb, precision);
   for (const auto& [shape, alike] : by_shape) {
-    const auto batch = static_cast<size_t>(std::max<int64_t>(1, cap / alike.front().numel()));
+    const size_t batch = batch_size(alike.front(), cap);
     for (size_t first = 0; first < alike.size(); first += batch) {
       const size_t count = std::min(batch, alike.size() - first);
       orthogonalise_batch(std::span(alike).subspan(first, count), settings);

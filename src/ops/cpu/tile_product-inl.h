@@ -45,17 +45,17 @@ template <int kRows, int kVectors>
 HWY_INLINE void multiply_in_registers(Matrix left, Matrix right, int64_t depth, int64_t lanes,
                                       Result result, Matrix out) {
   Vector sums[kRows * kVectors];
-  HWY_UNROLL(12)
+  HWY_UNROLL(24)
   for (Vector& sum : sums) sum = splat(0);
   HWY_UNROLL(4)
   for (int64_t step = 0; step < depth; ++step) {
-    HWY_UNROLL(12)
+    HWY_UNROLL(24)
     for (int index = 0; index < kRows * kVectors; ++index) {
       const Vector factors = right.row(step).load({index % kVectors * kLanes, lanes});
       sums[index] = hn::MulAdd(splat(left(index / kVectors, step)), factors, sums[index]);
     }
   }
-  HWY_UNROLL(12)
+  HWY_UNROLL(24)
   for (int index = 0; index < kRows * kVectors; ++index) {
     const Row row = out.row(index / kVectors);
     const Span at{index % kVectors * kLanes, lanes};
@@ -80,8 +80,14 @@ HWY_INLINE void multiply_panel(const TileProduct& product, int64_t row, Span col
 }
 
 HWY_INLINE void multiply_panels(const TileProduct& product, Result result, Matrix out) {
-  // Twelve sums, two factors and a broadcast fit the sixteen registers of AVX2.
   int64_t column = 0;
+  if constexpr (kLanes >= 16) {
+    // AVX-512 has 32 registers, and more sums need fewer loads for each.
+    for (; column + (4 * kLanes) <= product.columns; column += 4 * kLanes) {
+      multiply_panel<6, 4>(product, 0, {column, 4 * kLanes}, result, out);
+    }
+  }
+  // Twelve sums, two factors and a broadcast fit the sixteen registers of AVX2.
   for (; column + (2 * kLanes) <= product.columns; column += 2 * kLanes) {
     multiply_panel<6, 2>(product, 0, {column, 2 * kLanes}, result, out);
   }

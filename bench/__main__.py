@@ -27,6 +27,7 @@ from bench.contestants import LOCKSTEP, PEERS, ROOT, BenchError, Run
 from bench.memory_forecast import memory_forecast
 from bench.report import Report, make_report, render, render_verdict
 from bench.suite import Outcome, Suite, as_markdown
+from bench.turns import Entry, take_turns
 from bench.workloads import THREADS, WORKLOADS, Files, Workload
 
 FORMAT_VERSION = 1
@@ -90,13 +91,13 @@ def measure(workload: Workload, peers: list[str], rounds: int) -> Report:
     with tempfile.TemporaryDirectory(dir=ROOT / "build", prefix="bench-") as folder:
         files = Files(Path(folder))
         contestants.prepare(workload, files)
-        # Taking turns spreads any change in the machine's load over all of them.
+        entries = [Entry(name, workload, files) for name in runs]
         for number in range(1, rounds + 1):
             if workload.least_share_of_peak:
                 peaks.append(fma_peak())
-            for name, done in runs.items():
-                print(f"  round {number} of {rounds}: {name}", file=sys.stderr)
-                done.append(contestants.run(name, workload, files))
+            print(f"  round {number} of {rounds}", file=sys.stderr)
+            for name, run in zip(runs, take_turns(entries), strict=True):
+                runs[name].append(run)
     report = make_report(workload, runs)
     if least := workload.least_share_of_peak:
         report.verdicts.append(share_of_peak(workload, report.figures[LOCKSTEP].seconds, peaks, least))

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench import workloads
@@ -123,30 +123,16 @@ def update_seconds(output: Path) -> list[float]:
     return [event["dur"] / 1e6 for event in events if event["name"] == "update"]
 
 
-def run_lockstep(workload: Workload, files: Files, output: Path, environment: dict[str, str]) -> Run:
+def command_of(name: str, workload: Workload, files: Files, output: Path) -> tuple[list[str], dict[str, str]]:
+    """With the variables that it needs."""
+    if name != LOCKSTEP:
+        flags = [*PEERS[name].flags, "--optimizer", workload.optimizer]
+        command = [sys.executable, "-m", "bench.peer", str(files.folder), str(output), *flags]
+        return command, PEERS[name].environment
     recipe = lockstep_recipe(workload, files, output)
     if workload.optimizer is Optimizer.MUON:
         steps = {"first_step": WARM_UP_STEPS + 1, "last_step": step_count(workload)}
         recipe["profile"] = {"enabled": True, "operators": False, **steps}
     path = output.with_suffix(".yaml")
     path.write_text(json.dumps(recipe, indent=2))
-    rss = run_child([str(ROOT / "build" / "lockstep"), "train", str(path)], environment)
-    whole = read_run(LOCKSTEP, workload, output, rss)
-    return replace(whole, seconds=update_seconds(output)) if "profile" in recipe else whole
-
-
-def run_peer(name: str, workload: Workload, files: Files, output: Path) -> Run:
-    peer = PEERS[name]
-    command = [sys.executable, "-m", "bench.peer", str(files.folder), str(output), *peer.flags]
-    rss = run_child([*command, "--optimizer", workload.optimizer], peer.environment)
-    return read_run(name, workload, output, rss)
-
-
-def run(contestant: str, workload: Workload, files: Files, environment: dict[str, str] | None = None) -> Run:
-    """`environment` is for Lockstep; a peer has its own."""
-    # A new output each time, since Lockstep would resume an old one.
-    with tempfile.TemporaryDirectory(dir=files.folder) as scratch:
-        output = Path(scratch) / "output"
-        if contestant == LOCKSTEP:
-            return run_lockstep(workload, files, output, environment or {})
-        return run_peer(contestant, workload, files, output)
+    return [str(ROOT / "build" / "lockstep"), "train", str(path)], {}

@@ -83,7 +83,8 @@ def main() -> None:
     options.output.mkdir()
     with (options.output / "metrics.jsonl").open("w") as metrics:
         for number, step in enumerate(train(model, torch.split(rows, BATCH), fused=options.fused), start=1):
-            print(json.dumps({"step": number, **step._asdict()}), file=metrics)
+            print(json.dumps({"step": number, **step._asdict()}), file=metrics, flush=True)
+            print(f"step {number}", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from bench.arithmetic import llama_flops
 from bench.contestants import LOCKSTEP, ROOT, Run
 from bench.report import Figures, at_least, at_most, ratios, summarise
 from bench.suite import Outcome
+from bench.turns import Entry, take_turns
 from bench.workloads import SMOLLM2_SHAPE, Files, Workload
 
 # A fifth of the layers, and an equally smaller vocabulary so that the head keeps its share.
@@ -34,10 +35,14 @@ def race(rounds: int, *variations: Variation) -> list[Figures]:
         files = [Files(Path(folder) / str(index)) for index in range(len(variations))]
         for variation, own in zip(variations, files, strict=True):
             contestants.prepare(variation.workload, own)
+        entries = [
+            Entry(LOCKSTEP, each.workload, own, each.environment)
+            for each, own in zip(variations, files, strict=True)
+        ]
         for number in range(1, rounds + 1):
-            for variation, own, done in zip(variations, files, runs, strict=True):
-                print(f"  round {number} of {rounds}: {variation.name}", file=sys.stderr)
-                done.append(contestants.run(LOCKSTEP, variation.workload, own, variation.environment))
+            print(f"  round {number} of {rounds}", file=sys.stderr)
+            for done, run in zip(runs, take_turns(entries), strict=True):
+                done.append(run)
     return [summarise(variation.workload, done) for variation, done in zip(variations, runs, strict=True)]
 
 

@@ -114,7 +114,7 @@ SMALL_DEEPSEEK_V4: dict[str, Any] = {
 WORKLOADS = {
     "dense": Workload(
         SMOLLM2_SHAPE,
-        timed_steps=4,
+        timed_steps=8,
         least_speedup={"stock": 1.45, "compiled": 1.15},
         most_rss={"stock": 0.75},
         least_share_of_peak=0.78,

@@ -1,12 +1,13 @@
 import itertools
 import json
 import math
+import os
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-from bench import chart, conversion, overheads, ranks
+from bench import chart, conversion, overheads, ranks, turns
 from bench.arithmetic import llama_flops
 from bench.contestants import BenchError, Run, run_child
 from bench.report import at_least, at_most, make_report, render
@@ -38,6 +39,17 @@ def test_other_work_is_no_win():
 def test_a_failed_child_is_reported_with_its_message():
     with pytest.raises(BenchError, match=r"status 1:\nno such model"):
         run_child([sys.executable, "-c", "import sys; sys.exit(input())"], {}, "no such model")
+
+
+def test_a_paused_trainer_takes_one_step_at_a_time_and_its_failure_is_reported():
+    script = "for step in 1 2; do echo noise; echo step $step; sleep 0.2; done; echo broken; exit 1"
+    with turns.paused(["bash", "-c", script], {}) as trainer:
+        trainer.take_step()
+        assert os.WIFSTOPPED(os.waitpid(trainer.child.pid, os.WUNTRACED)[1])
+        trainer.take_step()
+        assert len(trainer.seconds) == 2
+        with pytest.raises(BenchError, match=r"(?s)status 1:.*broken"):
+            trainer.take_step()
 
 
 def test_conversion_is_judged_each_way_against_the_copy():

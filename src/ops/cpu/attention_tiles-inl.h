@@ -21,7 +21,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace lockstep::ops::cpu::HWY_NAMESPACE {
 
-inline constexpr int64_t kTileQueries = 32;
+/// As many as the widest panel of `multiply_tile` has columns.
+inline constexpr int64_t kTileQueries = kLanes >= 16 ? 64 : 32;
 inline constexpr int64_t kTileKeys = 96;
 
 /// A matrix that owns its memory.

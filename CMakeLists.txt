@@ -7,6 +7,7 @@ option(LOCKSTEP_ARCHIVE "Write and index WebDataset shards, through libarchive" 
 option(LOCKSTEP_CURL "Download data sets, through libcurl" ON)
 option(LOCKSTEP_UCX "Stream hidden states, through UCX" ON)
 option(LOCKSTEP_SANITIZE "Build under ASan and UBSan, and with a fuzzer" OFF)
+set(LOCKSTEP_CPU_TORCH "" CACHE PATH "A PyTorch package's folder, to use without its CUDA")
 set(LOCKSTEP_PYTHON python3 CACHE STRING "The Python that has Hugging Face's packages")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,11 +15,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
-# LibTorch warns that it finds no separate kineto library; its profiler is built in.
-block(SCOPE_FOR VARIABLES PROPAGATE Torch_VERSION)
-  set(CMAKE_MESSAGE_LOG_LEVEL ERROR)
-  find_package(Torch REQUIRED)
-endblock()
+include(cmake/torch.cmake)
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(hwy REQUIRED)

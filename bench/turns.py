@@ -23,9 +23,11 @@ class Paused:
         self.child = subprocess.Popen(
             command,
             cwd=ROOT,
-            env=os.environ | threads | environment,
+            env={**os.environ, **threads, **environment},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
+            # The kernel then hangs up on it if the benchmark dies, and not if only the shell does.
+            process_group=0,
         )
         os.kill(self.child.pid, signal.SIGSTOP)
         self.log: list[bytes] = []

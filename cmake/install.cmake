@@ -33,4 +33,4 @@ install(EXPORT lockstep NAMESPACE lockstep:: FILE lockstepTargets.cmake
 configure_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake @ONLY)
 write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
-  DESTINATION lib/cmake/lockstep COMPONENT development)
+  cmake/torch.cmake DESTINATION lib/cmake/lockstep COMPONENT development)

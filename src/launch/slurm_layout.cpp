@@ -16,7 +16,7 @@ namespace lockstep::jobs {
 namespace {
 
 bool uses_gpus(const JobTask& task) {
-  return task.slurm.gpus_per_node > 0 && !(task.recipe && task.recipe->device == DeviceChoice::cpu);
+  return task.slurm.gpus_per_node > 0 && (!task.recipe || task.recipe->device != DeviceChoice::cpu);
 }
 
 void check_fit(JobTask& task, const SlurmLayout& layout) {

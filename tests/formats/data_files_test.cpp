@@ -32,7 +32,8 @@ TEST(JsonRows, ARowOrAGapMayEndAnywhereInABlockOfTheFile) {
   constexpr size_t kBlock = size_t{1} << 18;
   for (size_t length = kBlock - 12; length < kBlock + 2; ++length) {
     const std::string row = fmt::format(R"({{"a":"{}\""}})", std::string(length, 'x'));
-    EXPECT_TRUE(rows_of(row + "\n" + row) == fmt::format("1:{0} 2:{0} ", row)) << length;
+    EXPECT_TRUE(rows_of(fmt::format("{0}\n{0}", row)) == fmt::format("1:{0} 2:{0} ", row))
+        << length;
     EXPECT_EQ(rows_of(std::string(length + 8, ' ') + "[{}]"), "1:{} ") << length;
   }
 }

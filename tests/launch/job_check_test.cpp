@@ -149,7 +149,7 @@ TEST_F(SlurmPlan, ATaskThatMayFailDoesNotHideTheFailureBeforeIt) {
 
 TEST(ShellWords, ComeBackFromBashAsTheyWere) {
   constexpr std::string_view kLetters = " \t\n'\"\\$`!*?[]{}()<>|&;#~%=-a\xc3\xa9";
-  std::mt19937 draw(6);
+  std::mt19937 draw(6);  // NOLINT(bugprone-random-generator-seed): the test must repeat
   Texts words(300);
   std::string expected;
   for (std::string& word : words) {

@@ -10,7 +10,7 @@ namespace lockstep::ops {
 namespace {
 
 at::Tensor in_fp64(const Product& product) {
-  const at::Tensor result =
+  at::Tensor result =
       product.alpha * at::matmul(product.left.to(at::kDouble), product.right.to(at::kDouble));
   if (!product.addend.defined()) return result;
   return result + (product.beta * product.addend.to(at::kDouble));
@@ -59,7 +59,7 @@ class Multiply : public InEachDtype {
   }
 
  private:
-  std::mt19937 draws_{7};
+  std::mt19937 draws_{7};  // NOLINT(bugprone-random-generator-seed): the test must repeat
 };
 
 TEST_IN_EACH_DTYPE(Multiply);

@@ -27,7 +27,7 @@ Path config_to_place(const Path& path) {
   if (!std::filesystem::is_directory(path)) {
     return path.extension() == ".safetensors" ? path.parent_path() / kConfigFile : path;
   }
-  const Path own = flux::transformer_folder(path) / kConfigFile;
+  Path own = flux::transformer_folder(path) / kConfigFile;
   if (std::filesystem::exists(own)) return own;
   if (const std::optional<Path> checkpoint = find_checkpoint(path))
     return *checkpoint / kConfigFile;

@@ -161,7 +161,7 @@ std::optional<Node> ScriptCall::variable(const std::string& name) {
   known_variables_.push_back(name);
   const Node* found = environment_.find_value(name);
   std::optional<Node> value;
-  if (found != nullptr && found->scalar != "") value = *found;
+  if (found != nullptr && found->scalar != Json("")) value = *found;
   environment_.erase(name);
   return value;
 }

@@ -24,7 +24,7 @@ RecipeTranslation::RecipeTranslation(RecipeSource source, Findings& findings)
       task_(source.task) {}
 
 Origin RecipeTranslation::near(const std::string& key) const {
-  const Origin own = origin(key);
+  Origin own = origin(key);
   if (own.place != Place{home_.file}) return own;
   for (size_t dot = key.rfind('.'); dot != std::string::npos; dot = key.rfind('.', dot - 1)) {
     const Place section = origin(key.substr(0, dot)).place;

@@ -123,11 +123,13 @@ at::Tensor allocate_strided(at::IntArrayRef size, at::IntArrayRef stride,
 /// Only outputs are resized, so the elements need not be kept.
 const at::Tensor& resize_output(const at::Tensor& tensor, at::IntArrayRef size,
                                 std::optional<at::MemoryFormat> /*format*/) {
-  if (tensor.sizes() == size) return tensor;
-  const at::Tensor fresh = at::empty(size, tensor.options());
-  tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(size, fresh.strides(), /*storage_offset=*/0);
-  return tensor;
+  if (tensor.sizes() != size) {
+    const at::Tensor fresh = at::empty(size, tensor.options());
+    tensor.unsafeGetTensorImpl()->set_storage_keep_dtype(fresh.storage());
+    tensor.unsafeGetTensorImpl()->set_sizes_and_strides(size, fresh.strides(),
+                                                        /*storage_offset=*/0);
+  }
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): ATen fixes the signature
 }
 
 at::Tensor seen_from_host(const at::Tensor& tensor) {

@@ -59,8 +59,9 @@ add_test(NAME fuzz COMMAND fuzz_test --gtest_brief=1 WORKING_DIRECTORY ${PROJECT
 add_library(lockstep_fuzz_entry OBJECT EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
 lockstep_use(lockstep_fuzz_entry testing)
 if(LOCKSTEP_SANITIZE)
+  # What -fsanitize=fuzzer-no-link adds, in a form that a precompiled header tolerates.
   foreach(name base recipe mlperf formats stream)
-    target_compile_options(lockstep_${name} PRIVATE -fsanitize=fuzzer-no-link)
+    target_compile_options(lockstep_${name} PRIVATE -fsanitize-coverage=inline-8bit-counters,pc-table,trace-cmp)
   endforeach()
   add_executable(lockstep_fuzz)
   target_link_libraries(lockstep_fuzz PRIVATE lockstep_fuzz_entry lockstep_fuzz_targets)

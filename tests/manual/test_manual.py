@@ -111,6 +111,13 @@ def test_the_links_of_a_page_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
+def test_the_readme_quotes_what_check_prints():
+    excerpt = re.search(r"An excerpt:\n\n```\n(.*?)```", PAGES[0].read_text(), re.DOTALL)[1]
+    printed = lockstep("check", "recipes/deepseek-v4-1t.yaml", "--ranks", 1024, "--memory", "64GB", cwd=ROOT)
+    for line in excerpt.splitlines():
+        assert line.removesuffix("…") in printed.stdout
+
+
 def test_each_command_has_an_example_whose_flags_exist():
     paths = [()]
     for path in paths:

@@ -1,7 +1,7 @@
 #include <ATen/Context.h>
 #include <c10/util/Exception.h>
 #include <fmt/ranges.h>
-#include <torch/version.h>
+#include <torch/csrc/api/include/torch/version.h>
 #include <CLI/CLI.hpp>
 
 #include <cstdio>

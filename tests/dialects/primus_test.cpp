@@ -95,6 +95,15 @@ TEST_F(Primus, NativeOverridesBeatBareOnesWhichBeatTheFileTheConfigAndTheModel) 
   EXPECT_EQ(read({"checkpoint.every=100"}).checkpoint.every, 100);
 }
 
+TEST_F(Primus, TwoWarmUpsAreRefusedUnlessAnOverrideChooses) {
+  read_with("lr_warmup_fraction: 0.1, lr_warmup_iters: 5");
+  EXPECT_THAT(errors(), ElementsAre(HasSubstr("lr_warmup_iters")));
+  const Recipe chosen =
+      read_with("lr_warmup_fraction: 0.1, lr_warmup_iters: 5", {"lr_warmup_iters=6"});
+  EXPECT_THAT(errors(), IsEmpty());
+  EXPECT_EQ(chosen.schedule.warmup_steps, 6);
+}
+
 TEST_F(Primus, LaterFilesBeatEarlierOnesAndNullsReplace) {
   scratch_.write("primus/configs/modules/megatron/parts/a.yaml",
                  "{extends: ../base.yaml, lr: 6, clip_grad: 3, fp8: hybrid}");

@@ -73,6 +73,7 @@ def test_the_example_adds_a_task_that_every_command_knows(installed, tmp_path):
     cmake = ENVIRONMENT / "bin/cmake"
     settings = {
         "CMAKE_PREFIX_PATH": installed,
+        "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_CXX_COMPILER": ENVIRONMENT / "bin/clang++",
         "CMAKE_MAKE_PROGRAM": ENVIRONMENT / "bin/ninja",
     }

@@ -57,7 +57,7 @@ stream: {folder: replicas, replicas: ["a:1"], prefetch: 2, timeout_seconds: 3}
 serve: {tensor: 2, expert: 4, slots: 3, max_tokens: 5, listen: "a:2"}
 flux: {latent_size: [2, 4], text_tokens: 3, latents: presampled, vae_scale: 0.5, vae_shift: 0.25,
        timesteps: logit_normal, prompt_dropout: 0.2, empty_encodings: empty, eval_timesteps: dataset}
-mlperf: {enabled: true, log: a.txt, org: a, division: open, platform: b, linear_precision: fp32,
+mlperf: {enabled: false, log: a.txt, org: a, division: open, platform: b, linear_precision: fp32,
          attention_precision: fp16, communication_precision: fp64, clear_caches: true,
          config_filename: c, warmup_steps: 2}
 parallel: {tensor: 2, pipeline: 3, chunks: 4, context: 5, expert: 6, shard: -1, schedule: gpipe,

@@ -158,13 +158,22 @@ TEST(Server, NeitherSideNorItsUcxListensBeyondLoopback) {
   EXPECT_THAT(listening_hosts(), AllOf(::testing::SizeIs(3), ::testing::Each("0100007F")));
 }
 
-TEST(Server, UcxLeavesTheSignalsAlone) {
-  require_transport();
+std::vector<sighandler_t> handlers_of_faults() {
+  std::vector<sighandler_t> handlers;
   for (const int signal : {SIGHUP, SIGSEGV, SIGBUS, SIGILL, SIGFPE}) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
-    EXPECT_TRUE(action.sa_handler == SIG_DFL || action.sa_handler == SIG_IGN) << signal;
+    handlers.push_back(action.sa_handler);
   }
+  return handlers;
+}
+
+/// Before any test has loaded UCX. They are the defaults, or a sanitizer's.
+const std::vector<sighandler_t> kHandlersAtStart = handlers_of_faults();
+
+TEST(Server, UcxLeavesTheSignalsAlone) {
+  require_transport();
+  EXPECT_EQ(handlers_of_faults(), kHandlersAtStart);
 }
 
 TEST(Transport, AReadOverTcpFailsWhenTheOwnerIsGone) {

@@ -111,8 +111,12 @@ class Row {
 /// The rows of a tensor of two or three axes, of which the last is dense.
 class Rows {
  public:
-  explicit Rows(const at::Tensor& tensor)
-      : first_(tensor), outer_stride_(tensor.stride(0)), inner_stride_(tensor.stride(1)) {}
+  explicit Rows(const at::Tensor& tensor) : first_(tensor) {
+    // An empty tensor has strides, but a null pointer, to which nothing may be added.
+    if (tensor.numel() == 0) return;
+    outer_stride_ = tensor.stride(0);
+    inner_stride_ = tensor.stride(1);
+  }
 
   HWY_INLINE Row operator()(int64_t outer, int64_t inner = 0) const {
     return first_.from((outer * outer_stride_) + (inner * inner_stride_));
@@ -120,8 +124,8 @@ class Rows {
 
  private:
   Row first_;
-  int64_t outer_stride_;
-  int64_t inner_stride_;
+  int64_t outer_stride_ = 0;
+  int64_t inner_stride_ = 0;
 };
 
 HWY_INLINE float dot(Row left, Row right, int64_t width) {

@@ -108,3 +108,7 @@ def test_the_chart_passes_the_line_exactly_where_a_target_is_met():
     bars = [chart.Bar("work", verdict) for verdict in [*verdicts, at_most("gained", -0.1, 0.25)]]
     assert [bar.length for bar in bars] == pytest.approx([1.5, 0.5, 1.25, 0.5, chart.LONGEST_BAR])
     assert "work: <a>" in [element.text for element in ElementTree.fromstring(chart.draw(bars))]
+
+
+def test_a_target_of_zero_has_a_whole_bar_or_none():
+    assert [chart.Bar("memory", at_most("error", error, 0)).length for error in (0, 8)] == [1, 0]

@@ -27,7 +27,7 @@ class Bar:
     def length(self) -> float:
         """In targets, and longer is better."""
         relation, _, limit = self.verdict.target.rpartition(" ")
-        if float(limit) == 0:
+        if not relation or float(limit) == 0:
             return 1 if self.verdict.met else 0
         if relation == "at least":
             return min(self.verdict.value / float(limit), LONGEST_BAR)

@@ -46,6 +46,20 @@ _lockstep() {
 }
 )bash";
 
+/// zsh does not split words at `=`, and must be told that no space follows a key.
+constexpr std::string_view kZshAdapter = R"zsh(
+_lockstep_zsh() {
+  if compset -P '*='; then _files; return; fi
+  local -a COMP_WORDS=("${words[@]}") COMPREPLY
+  local COMP_CWORD=$((CURRENT - 1))
+  () { emulate -L ksh; _lockstep }
+  if (( $#COMPREPLY == 0 )); then _files; return; fi
+  compadd -S '' -- ${(M)COMPREPLY:#*=} || compadd -- $COMPREPLY
+}
+(( $+functions[compdef] )) || { autoload -U compinit && compinit }
+compdef _lockstep_zsh lockstep
+)zsh";
+
 using Words = std::vector<std::string>;
 
 std::string offer_line(const std::string& situation, const Words& words) {
@@ -108,16 +122,13 @@ std::string offers_of(const CLI::App& command, const std::string& at) {
 }
 
 std::string completion_script(const CLI::App& app, const std::string& shell) {
-  std::string script;
-  if (shell == "zsh") {
-    script += "(( $+functions[compdef] )) || { autoload -U compinit && compinit }\n";
-    script += "autoload -U +X bashcompinit && bashcompinit\n";
-  }
-  script += fmt::format("_lockstep_keys='{}='\n", fmt::join(native_keys(), "= "));
+  std::string script = fmt::format("_lockstep_keys='{}='\n", fmt::join(native_keys(), "= "));
   script += fmt::format(
       "_lockstep_offer() {{\n  case $1 in\n{}    *) offered=''; return 1 ;;\n  esac\n}}\n",
       offers_of(app, ""));
-  return fmt::format("{}{}complete -o default -F _lockstep lockstep\n", script, kCompleter);
+  script += kCompleter;
+  script += shell == "zsh" ? kZshAdapter : "complete -o default -F _lockstep lockstep\n";
+  return script;
 }
 
 }  // namespace

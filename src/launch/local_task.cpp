@@ -7,6 +7,7 @@
 #include <list>
 #include <thread>
 
+#include "base/shell.h"
 #include "base/text.h"
 #include "comm/rank_environment.h"
 #include "engine/stop_signals.h"
@@ -22,8 +23,6 @@ using namespace std::chrono_literals;
 /// Logs and announcements are files, which may lie where nothing signals a change.
 constexpr auto kLookEvery = 50ms;
 constexpr auto kTimeToStop = 10s;
-/// One request often arrives twice: directly, and through the process group.
-constexpr auto kEchoOfASignal = 1s;
 constexpr size_t kQuotedLogBytes = 2000;
 
 TaskResult failure(std::string cause) { return {TaskResult::State::failed, std::move(cause)}; }
@@ -175,12 +174,13 @@ class TaskSupervisor {
   TaskResult pass_on(const Signal& signal) {
     // The terminal has signalled the command too.
     if (command_ && signal.sender != 0) command_->process().send_signal(signal.number);
-    const Clock::time_point echoes_until = Clock::now() + kEchoOfASignal;
+    SignalRepeats repeats;
+    repeats.insists(signal.number, signal.sender == 0);
     while (command_ && !follow_command()) {
       const std::optional<Signal> again = next_interrupt(kLookEvery);
-      if (!again) continue;
-      const bool is_typed_again = again->sender == 0 && signal.sender == 0;
-      if (is_typed_again || Clock::now() > echoes_until) command_->process().send_signal(SIGKILL);
+      if (again && repeats.insists(again->number, again->sender == 0)) {
+        command_->process().send_signal(SIGKILL);
+      }
     }
     return {TaskResult::State::interrupted,
             fmt::format("{}; the same command resumes the job", describe_signal(signal.number))};

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "base/process.h"
+#include "base/shell.h"
 #include "launch/job_fixture.h"
 #include "launch/slurm_layout.h"
 #include "launch/slurm_submission.h"

@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,26 @@ def test_the_dry_run_needs_only_a_config_and_leaves_nothing(corpus, tmp_path):
     assert "task_0.inputs=FILE" in refusal
     assert "has no weights" in refusal
     assert [path.name for path in tmp_path.iterdir()] == ["models"]
+
+
+def test_a_schedulers_two_signals_leave_the_trainers_time_to_save(tiny_job, tmp_path):
+    run = tmp_path / "runs/tiny/dflash"
+    endless = [LOCKSTEP, *tiny_job, "task_1.training.max_steps=100000"]
+    with subprocess.Popen(endless, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as launcher:
+        metrics = run / "metrics.jsonl"
+        wait_until(lambda: metrics.exists() and metrics.stat().st_size, lambda: "no step was taken")
+        children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
+        (trainers,) = [
+            int(pid) for pid in children if b"\0train\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
+        ]
+        # Held, so that the second signal comes during the stop and too late to be an echo of the first.
+        os.kill(trainers, signal.SIGSTOP)
+        for number in (signal.SIGUSR1, signal.SIGTERM):
+            launcher.send_signal(number)
+            time.sleep(1.2)
+        os.kill(trainers, signal.SIGCONT)
+        assert "the same command resumes" in launcher.communicate()[1]
+    assert (run / f"checkpoints/step-{len(read_metrics(run))}").is_dir()
 
 
 def test_the_job_runs_on_a_tiny_model_after_its_launcher_was_killed(tiny_job, tmp_path):

@@ -71,3 +71,10 @@ endif()
 # A test builds the example against an installed Lockstep. This only tells clang-tidy its flags.
 add_library(lockstep_example OBJECT EXCLUDE_FROM_ALL ../examples/skip_gram/skip_gram.cpp)
 lockstep_use(lockstep_example torch)
+
+# What a build without the optional libraries compiles in their place.
+add_library(lockstep_without_options OBJECT
+  ../src/formats/arrow_rows.cpp ../src/formats/http.cpp ../src/formats/parquet_rows.cpp
+  ../src/formats/tar.cpp ../src/stream/no_transport.cpp)
+lockstep_use(lockstep_without_options testing)
+set_target_properties(lockstep_without_options PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)

@@ -1,5 +1,6 @@
 #include "base/checksum.h"
 
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <new>
@@ -11,6 +12,8 @@ uint64_t checksum(std::span<const std::byte> bytes) {
 }
 
 uint64_t checksum(std::string_view text) { return XXH3_64bits(text.data(), text.size()); }
+
+std::string as_hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
 RunningChecksum::RunningChecksum() : state_(XXH3_createState()) {
   if (!state_) throw std::bad_alloc();

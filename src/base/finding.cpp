@@ -41,6 +41,10 @@ void Findings::add(Finding finding) {
   if (std::ranges::none_of(findings_, same)) findings_.push_back(std::move(finding));
 }
 
+void Findings::add_all(const Findings& others) {
+  for (const Finding& finding : others.all()) add(finding);
+}
+
 void Findings::error(std::string code, Origin origin, std::string message) {
   add({Severity::error, std::move(code), std::move(origin), std::move(message)});
 }

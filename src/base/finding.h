@@ -47,6 +47,7 @@ class Findings {
  public:
   /// A finding equal to an earlier one is dropped: every layer may report the same fault.
   void add(Finding finding);
+  void add_all(const Findings& others);
   void error(std::string code, Origin origin, std::string message);
   void warning(std::string code, Origin origin, std::string message);
   void note(std::string code, Origin origin, std::string message);

@@ -27,4 +27,11 @@ void check_json_limits(std::string_view text, size_t most_keys = SIZE_MAX);
 /// The file as UTF-8, once it is known to be within the limits of size and nesting.
 std::string read_json_text(const Path& path, size_t most_bytes = kMostJsonBytes);
 
+/// The value as text, on one line unless `indent` is given. Paths and users' text need not be
+/// UTF-8, and a byte that is not becomes U+FFFD where `dump` would throw.
+template <typename AnyJson>
+std::string json_text(const AnyJson& value, int indent = -1) {
+  return value.dump(indent, ' ', /*ensure_ascii=*/false, AnyJson::error_handler_t::replace);
+}
+
 }  // namespace lockstep

@@ -5,9 +5,12 @@
 
 namespace lockstep {
 
+/// Adding this to a key moves its stream on by one index.
+constexpr uint64_t kRandomStride = 0x9e3779b97f4a7c15ULL;
+
 /// The `index`th 64 random bits of the stream with this key: SplitMix64, which can jump anywhere.
 constexpr uint64_t random_bits(uint64_t key, uint64_t index) {
-  uint64_t bits = key + ((index + 1) * 0x9e3779b97f4a7c15ULL);
+  uint64_t bits = key + ((index + 1) * kRandomStride);
   bits = (bits ^ (bits >> 30)) * 0xbf58476d1ce4e5b9ULL;
   bits = (bits ^ (bits >> 27)) * 0x94d049bb133111ebULL;
   return bits ^ (bits >> 31);

@@ -2,9 +2,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "base/shell.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "check/fit.h"
@@ -12,14 +12,6 @@
 
 namespace lockstep {
 namespace {
-
-/// Overrides hold only keys, numbers and lists of layers, and so never a single quote.
-std::string for_a_shell(const std::string& argument) {
-  const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || std::string_view("._=-").find(letter) != std::string::npos;
-  };
-  return std::ranges::all_of(argument, is_plain) ? argument : fmt::format("'{}'", argument);
-}
 
 std::string recompute_of(const Fit& fit) { return to_json(fit.recipe)["train"]["recompute"]; }
 
@@ -80,7 +72,7 @@ std::string to_string(const FitReport& report) {
                   to_string(fit_table(report)));
   for (int place = 1; const Fit& fit : report.fits) {
     std::vector<std::string> words;
-    std::ranges::transform(fit.overrides, std::back_inserter(words), for_a_shell);
+    std::ranges::transform(fit.overrides, std::back_inserter(words), shell_word);
     if (words.empty()) words.emplace_back("(the recipe as it is)");
     text += fmt::format("{:2}. {}\n", place++, fmt::join(words, " "));
   }

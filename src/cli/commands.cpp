@@ -4,6 +4,7 @@
 
 #include <CLI/CLI.hpp>
 
+#include "base/json_text.h"
 #include "check/check.h"
 
 namespace lockstep {
@@ -15,8 +16,6 @@ void add_recipe_flags(CLI::App& command, RecipeFlags& flags) {
   command.add_option("--ranks", flags.ranks, "How many ranks")->check(CLI::Range(1, kMostRanks));
 }
 
-void print_json(const Json& result) {
-  fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
+void print_json(const Json& result) { fmt::print("{}\n", json_text(result)); }
 
 }  // namespace lockstep

@@ -55,7 +55,7 @@ int check_logs(const MlperfFlags& flags) {
   std::string text;
   for (const std::string& file : flags.logs) {
     const Findings findings = mlperf::check_log(mlperf::read_log(file), rulebook);
-    for (const Finding& finding : findings.all()) all.add(finding);
+    all.add_all(findings);
     logs.push_back({{"file", file}, {"passed", !findings.has_errors()}});
     text += mlperf::list_findings(findings);
     if (flags.logs.size() > 1) {

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "data/preparation.h"
 
@@ -44,7 +45,7 @@ void prepare(const TextFlags& flags) {
     Json result = {{"output", flags.output},
                    {"prefix", data::tokens_prefix(flags.output).string()}};
     result.update(to_json(manifest));
-    fmt::print("{}\n", result.dump(2, ' ', false, Json::error_handler_t::replace));
+    fmt::print("{}\n", json_text(result, 2));
     return;
   }
   fmt::print("Prepared {}: {} tokens, {} with a label.\nTrain on it with data.train={}\n",

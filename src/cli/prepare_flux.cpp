@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/shell.h"
 #include "base/text.h"
 #include "cli/prepare.h"
 #include "data/flux/folders.h"
@@ -130,7 +131,7 @@ void print_splits(const Path& root, const std::vector<SplitReport>& splits, cons
                split == kVal ? fmt::format(", by timestep {}", contents.by_timestep) : "");
   }
   if (flags.json) return print_json(result);
-  if (!overrides.empty()) fmt::print("Use it with {}\n", jobs::shell_line(overrides));
+  if (!overrides.empty()) fmt::print("Use it with {}\n", shell_line(overrides));
 }
 
 void prepare_synthetic(const Flags& flags) {

@@ -130,7 +130,7 @@ void check_settings(const Recipe& recipe, const std::vector<Input>& train,
   Findings ours;
   check_data_settings(recipe, train, eval, vocabulary, ours);
   ours.throw_if_errors<InputError>();
-  for (const Finding& finding : ours.all()) findings.add(finding);
+  findings.add_all(ours);
 }
 
 void check_columns_were_read(const std::vector<SourceRequest>& requests,

@@ -76,7 +76,7 @@ std::string cache_key(const Input& input, const PrepareSettings& settings,
   for (const InputFile& file : input.files) {
     contents += fmt::format("{} {}\n", static_cast<int>(file.format), content_checksum(file.path));
   }
-  return fmt::format("{:016x}-{:016x}", checksum(contents), checksum(settings_text));
+  return as_hex(checksum(contents)) + "-" + as_hex(checksum(settings_text));
 }
 
 }  // namespace
@@ -87,7 +87,7 @@ Manifest prepare_text(std::span<const Input> inputs, const PrepareSettings& sett
                       Tokenizer& tokenizer, const Path& output) {
   // The detour drops a trailing slash, so that the draft lies beside the folder and not in it.
   const Path folder = (fs::weakly_canonical(fs::absolute(output)) / "").parent_path();
-  const FileLock lock(cache_folder() / "locks" / fmt::format("{:016x}", checksum(folder.string())));
+  const FileLock lock(cache_folder() / "locks" / as_hex(checksum(folder.string())));
   check_replaceable(folder);
   const Draft draft(folder);
   Manifest manifest = merge_inputs(inputs, settings, tokenizer, draft.path());

@@ -146,8 +146,7 @@ void PreparedWriter::finish() {
   tokens_.finish();
   kinds_.finish();
   if (mask_) mask_->finish();
-  // A file's name need not be UTF-8.
-  const std::string text = to_json(manifest_).dump(2, ' ', false, Json::error_handler_t::replace);
+  const std::string text = json_text(to_json(manifest_), 2);
   write_atomically(manifest_file(folder_), text + '\n');
 }
 

@@ -84,7 +84,7 @@ std::string fingerprint_of(const Path& folder) {
   for (const Path& file : tokenizer_files(folder)) {
     listing += fmt::format("{} {}\n", file.filename().string(), checksum(MappedFile(file).bytes()));
   }
-  return fmt::format("{:016x}", checksum(listing));
+  return as_hex(checksum(listing));
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json_text.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -23,7 +24,7 @@ std::string as_duration(double seconds) {
 
 std::string as_metric(const Json& value) {
   if (value.is_number_float()) return fmt::format("{:.5g}", value.get<double>());
-  if (!value.is_array()) return value.dump();
+  if (!value.is_array()) return json_text(value);
   std::vector<std::string> items;
   for (const Json& item : value) items.push_back(as_metric(item));
   return fmt::format("{}", fmt::join(items, " "));

@@ -10,7 +10,7 @@
 
 #include "comm/failure.h"
 #include "ops/adamw.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 namespace {

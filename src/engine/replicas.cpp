@@ -15,7 +15,7 @@
 #include "base/error.h"
 #include "comm/failure.h"
 #include "engine/first_rank.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 namespace {

@@ -162,8 +162,7 @@ Json record_of_run(const Recipe& recipe, const Task& task) {
   record[kTrainingData] = tokens > 0 ? fmt::format("{} rows with {} tokens", rows, tokens)
                                      : fmt::format("{} rows", rows);
   if (!checksums.empty()) {
-    record[kTrainingChecksum] =
-        fmt::format("tokens with the checksum {:016x}", checksum(checksums));
+    record[kTrainingChecksum] = "tokens with the checksum " + as_hex(checksum(checksums));
   }
   return record;
 }
@@ -190,10 +189,10 @@ void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint&
   for (const Change& change : changes_of_mathematics(recipe, task, checkpoint)) {
     const bool is_of_data = change.key == kTrainingData || change.key == kTrainingChecksum;
     const auto report = [&](Severity severity, std::string_view consequence) {
-      findings.add({severity, "resume-differs",
-                    recipe.origin(is_of_data ? "data.train" : change.key),
-                    fmt::format("is {}, but {} was trained with {}; {}", change.now.dump(),
-                                checkpoint.path().string(), change.before.dump(), consequence)});
+      findings.add(
+          {severity, "resume-differs", recipe.origin(is_of_data ? "data.train" : change.key),
+           fmt::format("is {}, but {} was trained with {}; {}", json_text(change.now),
+                       checkpoint.path().string(), json_text(change.before), consequence)});
     };
     if (is_move(recipe, change)) {
       report(Severity::note, "the run goes on with the checkpoint's weights");

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "engine/first_rank.h"
 #include "engine/metrics_log.h"
@@ -19,6 +20,7 @@
 #include "engine/summary.h"
 #include "engine/timed_start.h"
 #include "engine/trainer.h"
+#include "parallel/consensus.h"
 #include "recipe/resolved.h"
 #include "weights/export.h"
 #include "weights/shared_folder.h"
@@ -52,7 +54,7 @@ ModelFiles start_or_resume(const Task& task, const Recipe& recipe, Trainer& trai
   if (checkpoint) {
     console.say(fmt::format("resuming from {}", checkpoint->path().string()));
     const bool is_reached = trainer.groups().rank() == 0 && has_reached_target(recipe, *checkpoint);
-    const bool all_stop = largest_over_ranks(is_reached ? 1 : 0, trainer.groups(), "target") > 0;
+    const bool all_stop = holds_on_any_rank(trainer.groups(), is_reached, "target");
     trainer.resume(*checkpoint, all_stop ? Target::reached : Target::open);
     files.dtypes = checkpoint->dtypes();
     files.carried = checkpoint->carried();
@@ -115,7 +117,7 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
   if (log) {
     Json summary = summarise(recipe, task, trainer, log->totals(), owned_elements);
     summary["state_bytes"] = state_bytes;
-    write_atomically(recipe.output / kSummaryFile, summary.dump(2) + "\n");
+    write_atomically(recipe.output / kSummaryFile, json_text(summary, 2) + "\n");
   }
   console.say(fmt::format("finished; the model is in {}", export_folder(recipe).string()));
   trainer.groups().barrier("end of the run");

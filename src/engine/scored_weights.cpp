@@ -7,8 +7,8 @@
 #include "engine/evaluation.h"
 #include "engine/output.h"
 #include "engine/resume.h"
+#include "parallel/consensus.h"
 #include "weights/checkpoint.h"
-#include "weights/gather.h"
 #include "weights/model_source.h"
 #include "weights/step_folders.h"
 

@@ -90,10 +90,4 @@ Counts summed_over_data(const Counts& own, const Groups& groups) {
   return {sum[0], sum[1], sum[2], {sum + 3, sum + on_host.numel()}};
 }
 
-int64_t largest_over_ranks(int64_t own, const Groups& groups, std::string_view label) {
-  const at::Tensor largest = ops::upload(at::tensor(own), groups.device());
-  groups.along(Axis::world).all_reduce(largest, Reduction::max, label).wait();
-  return ops::read_back(largest).item<int64_t>();
-}
-
 }  // namespace lockstep

@@ -40,7 +40,4 @@ Counts& operator+=(Counts& total, const Counts& more);
 /// The sum over the data-parallel ranks. Collective.
 Counts summed_over_data(const Counts& own, const Groups& groups);
 
-/// Collective.
-int64_t largest_over_ranks(int64_t own, const Groups& groups, std::string_view label);
-
 }  // namespace lockstep

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "engine/trainer.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 

@@ -20,6 +20,7 @@
 #include "optim/gradient_norm.h"
 #include "optim/rules.h"
 #include "optim/schedule.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 namespace {
@@ -123,8 +124,8 @@ void Trainer::evaluate(const Observers& observers) {
   EvalReport report = lockstep::evaluate(task_, recipe_, progress_.step, groups_, store_);
   if (recipe_.eval.target_loss) {
     // One decision for all, even if a backend's sums differ in the last bit between ranks.
-    const int64_t own = reaches_target(recipe_, report.loss) ? 1 : 0;
-    report.reaches_target = largest_over_ranks(own, groups_, "target loss") > 0;
+    report.reaches_target =
+        holds_on_any_rank(groups_, reaches_target(recipe_, report.loss), "target loss");
   }
   if (report.reaches_target) target_ = Target::reached;
   for (Observer* observer : observers) observer->on_evaluation(report);

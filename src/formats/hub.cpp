@@ -85,7 +85,7 @@ Path receipt_of(const std::string& name, Wanted wanted) {
     const char* value = std::getenv(variable);
     key += fmt::format("\n{}", value != nullptr ? value : "");
   }
-  return cache_folder() / "hub" / fmt::format("{:016x}.v1", checksum(key));
+  return cache_folder() / "hub" / (as_hex(checksum(key)) + ".v1");
 }
 
 bool is_current(const Path& snapshot) {

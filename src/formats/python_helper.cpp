@@ -26,7 +26,7 @@ std::vector<std::string> interpreter() {
 }
 
 Path script() {
-  const Path path = cache_folder() / "python" / fmt::format("{:016x}.py", PythonHelper::version());
+  const Path path = cache_folder() / "python" / (as_hex(PythonHelper::version()) + ".py");
   const FileLock lock(path.string() + ".lock");
   if (!std::filesystem::exists(path)) write_atomically(path, kPythonHelperSource);
   return path;

@@ -95,7 +95,7 @@ std::vector<uint64_t> offsets_of(const Path& path) {
   open_for_reading(path);
   const std::string identity = fmt::format("{} {} {}", canonical(path).string(), file_size(path),
                                            last_write_time(path).time_since_epoch().count());
-  const Path cached = cache_folder() / "shards-1" / fmt::format("{:016x}.idx", checksum(identity));
+  const Path cached = cache_folder() / "shards-1" / (as_hex(checksum(identity)) + ".idx");
   if (auto offsets = fitting_index(cached, path)) return std::move(*offsets);
   std::vector<uint64_t> offsets = list_samples(path);
   // Nodes that share a cache may write this at once: all write the same, and a torn one never fits.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "data/record.h"
 
 namespace lockstep {
@@ -100,7 +101,7 @@ void AnswerFile::append(const Prompt& prompt, const Answer& answer,
                     {"input_ids", ids},
                     {"labels", labels},
                     {"settings", settings_}};
-  const std::string line = row.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string line = json_text(row);
   output_->write(line + '\n');
   output_->sync();
   lines_[prompt.row] = line;

@@ -56,7 +56,7 @@ Json to_json(const GenerationReport& report) {
 
 Path lock_file_of(const Path& output) {
   const std::string name = weakly_canonical(absolute(output)).string();
-  return cache_folder() / "locks" / fmt::format("{:016x}", checksum(name));
+  return cache_folder() / "locks" / as_hex(checksum(name));
 }
 
 Generation::Generation(GenerationRequest request, int ranks, Findings& findings)
@@ -67,8 +67,9 @@ Generation::Generation(GenerationRequest request, int ranks, Findings& findings)
   if (!request_.ignores_stop_tokens) options_.stop_tokens = read_stop_tokens(*model_, findings);
   findings.throw_if_errors<InputError>();
   if (request_.draft) {
-    const int64_t block_size = locate_draft(*request_.draft, model_->config()).config.block_size;
-    proposals_of_a_pass(*request_.draft, block_size, request_.draft_tokens);
+    const StoredDraft draft = locate_draft(*request_.draft, model_->config());
+    findings.add_all(draft.findings);
+    proposals_of_a_pass(*request_.draft, draft.config.block_size, request_.draft_tokens);
   }
   if (request_.chat_template) tokenizer_.use_chat_template(*request_.chat_template);
   if (request_.chat_template && !request_.ids.empty()) {

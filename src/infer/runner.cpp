@@ -60,7 +60,7 @@ void check_capture_ids(const std::vector<int64_t>& layers, int64_t depth) {
 /// One document, padded so that it divides among the tensor ranks.
 Row padded_row(std::span<const int64_t> ids, int64_t tensor_ranks) {
   const int64_t length = std::ssize(ids);
-  const int64_t padded = divide_up(std::max<int64_t>(length, 1), tensor_ranks) * tensor_ranks;
+  const int64_t padded = round_up(std::max<int64_t>(length, 1), tensor_ranks);
   Row row = empty_row(padded);
   std::ranges::copy(ids, row.ids.begin());
   row.length = length;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_text.h"
 #include "engine/output.h"
 #include "mlperf/submission.h"
 #include "recipe/resolved.h"
@@ -122,7 +123,7 @@ void CampaignFolder::end() {
 }
 
 void CampaignFolder::save() const {
-  write_atomically(path_ / kCampaignFile, record_.dump(2) + "\n");
+  write_atomically(path_ / kCampaignFile, json_text(record_, 2) + "\n");
 }
 
 }  // namespace lockstep

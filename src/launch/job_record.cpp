@@ -50,10 +50,10 @@ std::string record_of(const JobTask& task) {
         "export_link", "max_loss", "min_accuracy", "final_steps"}) {
     settings.erase(key);
   }
-  std::string state = settings.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string state = json_text(settings);
   for (const TaskInput& input : inputs_of(task)) state += fmt::format(" {}", stamp_of(input.path));
   for (const TaskOutput& made : outputs_of(task)) state += fmt::format(" {}", stamp_of(made.path));
-  return fmt::format("{} {:016x}\n", kRecordVersion, checksum(state));
+  return fmt::format("{} {}\n", kRecordVersion, as_hex(checksum(state)));
 }
 
 void link_export(const JobTask& task) {

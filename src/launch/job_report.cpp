@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/shell.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "launch/job_paths.h"

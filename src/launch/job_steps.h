@@ -29,8 +29,4 @@ Path recipe_file(const Job& job, const JobTask& task);
 Step main_step(const Job& job, const JobTask& task);
 std::vector<Step> replica_steps(const Job& job, const JobTask& task);
 
-/// The word as a shell must be given it.
-std::string shell_word(std::string_view word);
-std::string shell_line(const std::vector<std::string>& words);
-
 }  // namespace lockstep::jobs

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/shell.h"
 
 namespace lockstep::jobs {
 namespace {

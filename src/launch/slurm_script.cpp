@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/shell.h"
 #include "launch/job_paths.h"
 #include "launch/slurm_layout.h"
 #include "recipe/yaml_writer.h"

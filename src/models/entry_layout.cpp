@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "models/kv_cache.h"
+#include "ops/upload.h"
 
 namespace lockstep {
 
@@ -84,9 +85,9 @@ void EntryLayout::lay_out_cached(const CachedPass& cache, int64_t rate) {
 
 at::Tensor EntryLayout::pool(const at::Tensor& x, const ops::Weight& bias, int64_t width) const {
   if (!pooled_rows_.defined()) return ops::pool_windows(x, bias, width, windows_);
-  const at::Tensor covered = x.index_select(0, pooled_rows_.to(x.device()));
+  const at::Tensor covered = x.index_select(0, ops::upload(pooled_rows_, x.device()));
   return ops::pool_windows(covered, bias, width, windows_)
-      .index_select(0, new_windows_.to(x.device()));
+      .index_select(0, ops::upload(new_windows_, x.device()));
 }
 
 std::shared_ptr<const ops::KeyRanges> EntryLayout::visible_to(Tokens queries) const {

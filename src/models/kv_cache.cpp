@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "ops/upload.h"
 #include "plan/degrees.h"
 
 namespace lockstep {
@@ -16,7 +17,7 @@ namespace {
 int64_t capacity_for(int64_t length, int64_t capacity) {
   constexpr int64_t kStep = 32;
   if (length <= capacity) return capacity;
-  return divide_up(std::max(length, capacity + (capacity / 2)), kStep) * kStep;
+  return round_up(std::max(length, capacity + (capacity / 2)), kStep);
 }
 
 at::Tensor new_shelf(const at::Tensor& x, Shelf kind, int64_t slots, int64_t capacity) {
@@ -66,7 +67,7 @@ CachedPass::CachedPass(KvCache& cache, const std::vector<Continuation>& continua
 }
 
 Row CachedPass::as_row(int64_t multiple) const {
-  Row row = empty_row(divide_up(std::ssize(ids_), multiple) * multiple);
+  Row row = empty_row(round_up(std::ssize(ids_), multiple));
   std::ranges::copy(ids_, row.ids.begin());
   std::ranges::copy(positions_, row.positions.begin());
   row.length = std::ssize(ids_);
@@ -85,7 +86,8 @@ at::Tensor CachedPass::put(const std::string& name, const at::Tensor& places, co
     if (shelf.defined()) larger.narrow(2, 0, shelf.size(2)).copy_(shelf);
     shelf = larger;
   }
-  return shelf.flatten(0, 2).index_copy_(0, places.to(x.device()), x.to(shelf.scalar_type()));
+  return shelf.flatten(0, 2).index_copy_(0, ops::upload(places, x.device()),
+                                         x.to(shelf.scalar_type()));
 }
 
 std::shared_ptr<const ops::KeyRanges> CachedPass::causal_mask(const std::vector<int64_t>& queries,

@@ -60,11 +60,11 @@ void check_token_split(const Recipe& recipe, Findings& findings) {
                sequence_ranks / std::gcd(sequence_ranks, recipe.train.micro_batch));
   const int64_t length = recipe.data.seq_length;
   if (length % multiple == 0) return;
-  findings.error("layout-indivisible", recipe.origin("data.seq_length"),
-                 fmt::format("cannot spread rows of {} tokens over context {} × tensor {}; use a "
-                             "multiple of {}, such as {}",
-                             length, parallel.context, parallel.tensor, multiple,
-                             divide_up(length, multiple) * multiple));
+  findings.error(
+      "layout-indivisible", recipe.origin("data.seq_length"),
+      fmt::format("cannot spread rows of {} tokens over context {} × tensor {}; use a "
+                  "multiple of {}, such as {}",
+                  length, parallel.context, parallel.tensor, multiple, round_up(length, multiple)));
 }
 
 int64_t label_after_next(const Row& row, int64_t place) {

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "base/random.h"
 #include "ops/arguments.h"
 #include "ops/autograd.h"
 #include "ops/kernels.h"
@@ -22,11 +23,9 @@ at::Tensor dropout(const at::Tensor& x, const Dropout& settings, Backend backend
 }
 
 Dropout from_column(Dropout settings, int64_t first) {
-  // A draw mixes key + (index + 1)·kStride, so a later index is the same as a larger key.
-  constexpr uint64_t kStride = 0x9e3779b97f4a7c15ULL;
   if (settings.rate == 0) return settings;
   settings.token_keys =
-      settings.token_keys + static_cast<int64_t>(kStride * static_cast<uint64_t>(first));
+      settings.token_keys + static_cast<int64_t>(kRandomStride * static_cast<uint64_t>(first));
   return settings;
 }
 

@@ -21,7 +21,7 @@ int64_t lay_out(std::vector<Bucket::Member>& members) {
   int64_t size = 0;
   for (Bucket::Member& member : members) {
     member.offset = size;
-    size += divide_up(padded_size(member), kAlignment) * kAlignment;
+    size += round_up(padded_size(member), kAlignment);
   }
   return size;
 }

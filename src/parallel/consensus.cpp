@@ -1,9 +1,12 @@
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 #include <ATen/ATen.h>
 
 #include <cstdint>
 #include <utility>
+
+#include "ops/shape_only.h"
+#include "ops/upload.h"
 
 namespace lockstep {
 namespace {
@@ -12,7 +15,7 @@ namespace {
 at::Tensor gather_rows(const Groups& groups, Axis axis, const at::Tensor& row,
                        std::string_view label) {
   Group& group = groups.along(axis);
-  const at::Tensor own = row.to(groups.device());
+  const at::Tensor own = ops::upload(row, groups.device());
   const at::Tensor all = at::empty({group.size(), own.numel()}, own.options());
   group.all_gather(all, own, label).wait();
   return all.cpu();
@@ -42,10 +45,14 @@ std::string broadcast_text(const Groups& groups, std::string text, std::string_v
   return gather_texts(groups, Axis::world, std::move(text), label).front();
 }
 
+int64_t largest_over_ranks(int64_t own, const Groups& groups, std::string_view label) {
+  const at::Tensor largest = ops::upload(at::tensor(own), groups.device());
+  groups.along(Axis::world).all_reduce(largest, Reduction::max, label).wait();
+  return ops::read_back(largest).item<int64_t>();
+}
+
 bool holds_on_any_rank(const Groups& groups, bool holds_here, std::string_view label) {
-  const at::Tensor vote = at::full({1}, holds_here ? 1.0 : 0.0, at::TensorOptions(groups.device()));
-  groups.along(Axis::world).all_reduce(vote, Reduction::max, label).wait();
-  return vote.item<float>() > 0;
+  return largest_over_ranks(holds_here ? 1 : 0, groups, label) > 0;
 }
 
 }  // namespace lockstep

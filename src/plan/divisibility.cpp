@@ -114,7 +114,7 @@ void check_batches(const Recipe& recipe, const Layout& layout, Findings& finding
                    fmt::format("a global batch of {} is not a multiple of {} ({} data-parallel "
                                "ranks × micro-batch {}); use {}, or change the other two",
                                train.global_batch, least, layout.data, train.micro_batch,
-                               divide_up(train.global_batch, least) * least));
+                               round_up(train.global_batch, least)));
   }
   check_batch_limits(recipe, layout, findings);
   if (train.batch_ramp) check_ramp(recipe, *train.batch_ramp, least, findings);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/json_text.h"
 #include "recipe/scalar.h"
 #include "recipe/variables.h"
 
@@ -25,7 +26,7 @@ std::string yaml_text(const std::string& text) {
       std::ranges::all_of(text, needs_no_quotes)) {
     return text;
   }
-  return Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return json_text(Json(text));
 }
 
 /// PyYAML takes `1e-08` for text, and `1.0e-08` for a number.

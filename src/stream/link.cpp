@@ -91,8 +91,8 @@ HiddenStates Link::read(const Reply& reply) {
   const auto buffer = options_.buffers->borrow(bytes, welcome_.slot_bytes);
   const uint64_t found = reader_->read(reply.slot * welcome_.slot_bytes, bytes, *buffer);
   if (found != reply.checksum) {
-    throw Error("the states arrived damaged: their checksum is {:016x}, not {:016x}", found,
-                reply.checksum);
+    throw Error("the states arrived damaged: their checksum is {}, not {}", as_hex(found),
+                as_hex(reply.checksum));
   }
   channel_.send(Release{reply.slot}, deadline());
   const std::vector<int64_t> shape{asked.tokens, std::ssize(reply.origin.capture_layers),

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 #include "weights/mismatches.h"
 #include "weights/shards.h"
 #include "weights/step_folders.h"

@@ -5,9 +5,9 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "parallel/consensus.h"
 #include "weights/checkpoint.h"
 #include "weights/folder.h"
-#include "weights/gather.h"
 #include "weights/shards.h"
 #include "weights/step_folders.h"
 

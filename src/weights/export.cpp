@@ -75,14 +75,4 @@ void export_model(const Path& folder, const CheckpointContext& context, const Pa
   groups.barrier("export published");
 }
 
-std::map<std::string, at::Tensor> in_file_names(const ParamSpec& spec, const NameMap& names,
-                                                const at::Tensor& logical_matrix) {
-  const at::Tensor matrix = logical_matrix.reshape({spec.rows(), spec.columns()});
-  std::map<std::string, at::Tensor> tensors;
-  for (const FileTensor& part : file_tensors(spec, rule_of(spec, names).spellings.front())) {
-    tensors[part.name] = part_of(matrix, spec.whole(), part.box).reshape(part.shape);
-  }
-  return tensors;
-}
-
 }  // namespace lockstep

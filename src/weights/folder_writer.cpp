@@ -33,7 +33,7 @@ FileTensor fp8_scales_of(const FileTensor& weight) {
 /// Runs of rows that start at the top of a block.
 std::vector<Box> fp8_bands(const Box& box) {
   const int64_t block_rows = BlockSize().rows;
-  const int64_t rows = divide_up(row_chunks(box).front().rows.size(), block_rows) * block_rows;
+  const int64_t rows = round_up(row_chunks(box).front().rows.size(), block_rows);
   std::vector<Box> bands;
   for (int64_t top = box.rows.begin; top < box.rows.end; top += rows) {
     bands.push_back({{top, std::min(top + rows, box.rows.end)}, box.columns});

@@ -17,14 +17,6 @@ namespace {
 constexpr std::string_view kFormat = "lockstep-checkpoint";
 constexpr int kVersion = 1;
 
-/// A path in a recipe need not be UTF-8, and that must not cost a checkpoint.
-std::string compact(const Json& value) {
-  return value.dump(-1, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
-}
-
-// Checksums are text, because many JSON readers round large numbers.
-std::string hex(uint64_t number) { return fmt::format("{:016x}", number); }
-
 Json describe(const SavedParam& param) {
   Json boxes = Json::array();
   for (const auto& [rank, box] : param.boxes) {
@@ -93,13 +85,14 @@ void write_manifest(const Path& checkpoint, const Manifest& manifest) {
       {"recipe", manifest.recipe},
       {"files", Json::array()},
       {"parameters", Json::array()}};
+  // Checksums are text, because many JSON readers round large numbers.
   for (const SavedFile& file : manifest.files) {
     fields["files"].push_back(
-        {{"name", file.name}, {"bytes", file.bytes}, {"checksum", hex(file.checksum)}});
+        {{"name", file.name}, {"bytes", file.bytes}, {"checksum", as_hex(file.checksum)}});
   }
   for (const SavedParam& param : manifest.params) fields["parameters"].push_back(describe(param));
-  fields["checksum"] = hex(checksum(compact(fields)));
-  write_atomically(checkpoint / kManifestFile, compact(fields) + "\n");
+  fields["checksum"] = as_hex(checksum(json_text(fields)));
+  write_atomically(checkpoint / kManifestFile, json_text(fields) + "\n");
 }
 
 Manifest read_manifest(const Path& checkpoint) {
@@ -117,7 +110,7 @@ Manifest read_manifest(const Path& checkpoint) {
     }
     const std::string recorded = fields.at("checksum");
     fields.erase("checksum");
-    if (hex(checksum(compact(fields))) != recorded) {
+    if (as_hex(checksum(json_text(fields))) != recorded) {
       throw InputError("{} does not match its checksum", path.string());
     }
     return read_fields(fields);

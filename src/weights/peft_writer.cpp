@@ -6,6 +6,7 @@
 #include <map>
 #include <string>
 
+#include "base/json_text.h"
 #include "formats/safetensors.h"
 #include "plan/tp_notation.h"
 #include "weights/peft_reader.h"
@@ -34,7 +35,7 @@ at::Tensor read_factor(const ParamSpec& spec, WeightReader& reader) {
 void write_peft_folder(const Path& folder, const AdapterFiles& files, const Texts& companions,
                        const Declarations& model, WeightReader& reader) {
   for (const auto& [name, text] : companions) write_atomically(folder / name, text);
-  write_atomically(folder / kAdapterConfigFile, files.config.dump(2) + "\n");
+  write_atomically(folder / kAdapterConfigFile, json_text(files.config, 2) + "\n");
 
   std::map<std::string, const ParamSpec*> specs;
   for (const ParamSpec& spec : model.params) specs[spec.name] = &spec;

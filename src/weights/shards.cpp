@@ -12,7 +12,7 @@
 #include "base/error.h"
 #include "base/uncached_file.h"
 #include "formats/safetensors_header.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "comm/failure.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 namespace lockstep {
 namespace {

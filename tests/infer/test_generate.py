@@ -118,6 +118,15 @@ def test_transformers_needs_as_many_passes_with_our_draft(tmp_path):
 
     demanding = ["--draft", export, "--draft-tokens", 1, "--min-acceptance", 2.01]
     assert generate(folder, prompts[0], *demanding, status=1)["ids"] == ours["ids"]
+
+    asking = ["generate", folder, "--ids", "5,6", "--max-tokens", 1, "--draft", export]
+    assert "warning" not in lockstep(*asking).stderr
+    config = json.loads((export / "config.json").read_text())
+    config["dflash_config"]["projector_type"] = "other"
+    (export / "config.json").write_text(json.dumps(config))
+    for command in (asking, ["inspect", export]):
+        said = lockstep(*command)
+        assert "dflash_config.projector_type: has no effect" in said.stdout + said.stderr
     refusal = lockstep(*answering, "--draft", export, "--draft-tokens", 8, status=2)
     assert "use 1 to 7" in refusal.stderr
 

@@ -66,6 +66,22 @@ TEST_F(Families, KeysOfM3sTextModelMayBeOverriddenWithoutTheirSection) {
   EXPECT_EQ(model->exported_config["text_config"]["moe_layer_freq"], Json::array({0}));
 }
 
+TEST_F(Families, AShallowerQwenKeepsTheFirstLayersTypes) {
+  const std::optional<ModelDescription> model =
+      read(scratch.write("config.json", kLlama),
+           {"model.config={model_type: qwen3, use_sliding_window: true, sliding_window: 4}",
+            "model.config.layer_types=[sliding_attention, full_attention]"});
+  ASSERT_TRUE(model) << findings.describe_errors();
+  EXPECT_EQ(std::get<GroupedAttentionConfig>(model->config.layers.at(0).attention).window, 4);
+  EXPECT_EQ(model->exported_config["layer_types"], Json::array({"sliding_attention"}));
+}
+
+TEST_F(Families, Llama3sFrequencyFactorsMustBeInOrder) {
+  EXPECT_THAT(problems_of({"model.config.rope_parameters={rope_type: llama3, factor: 8, "
+                           "low_freq_factor: 4, high_freq_factor: 1}"}),
+              ElementsAre(HasSubstr("is 1, below low_freq_factor, 4")));
+}
+
 TEST_F(Families, SparseAndCompressedSettingsThatCannotHoldAreErrors) {
   const std::vector<std::array<const char*, 3>> faults{
       {kM3, "{hidden_size: 8, text_config: {hidden_size: 4}}", "set only one"},

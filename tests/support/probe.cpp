@@ -17,7 +17,8 @@
 #include "formats/safetensors.h"
 #include "tasks/flux/batch.h"
 #include "tasks/registry.h"
-#include "weights/export.h"
+#include "weights/file_tensors.h"
+#include "weights/reader.h"
 
 namespace lockstep {
 namespace {
@@ -33,6 +34,17 @@ void write_tensors(const Path& path, const NamedTensors& tensors) {
   SafetensorsWriter writer(path, header);
   for (const auto& [name, tensor] : tensors) writer.append(tensor);
   writer.finish();
+}
+
+/// A parameter's tensors as its first spelling names and shapes them, without the copies.
+NamedTensors in_file_names(const ParamSpec& spec, const NameMap& names,
+                           const at::Tensor& logical_matrix) {
+  const at::Tensor matrix = logical_matrix.reshape({spec.rows(), spec.columns()});
+  NamedTensors tensors;
+  for (const FileTensor& part : file_tensors(spec, rule_of(spec, names).spellings.front())) {
+    tensors[part.name] = part_of(matrix, spec.whole(), part.box).reshape(part.shape);
+  }
+  return tensors;
 }
 
 void write_tensors(const Path& path, const Task& task, const LogicalTensors& logical) {

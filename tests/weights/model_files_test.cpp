@@ -300,14 +300,6 @@ TEST(Export, StreamsFromACheckpointOfAnotherLayoutAndReplacesTheOldFolder) {
   EXPECT_EQ(names_in(scratch / "export"), (Names{"config.json", "model.safetensors"}));
 }
 
-TEST(Export, NamesALogicalMatrixAsTheFilesDo) {
-  Tensors named;
-  for (const ParamSpec& spec : toy_model().params) {
-    named.merge(in_file_names(spec, toy_names(), pattern(spec, 1)));
-  }
-  expect_same(named, toy_tensors());
-}
-
 TEST(Export, CopiesCompanionsThroughLinksAndMixesNoTokenizers) {
   const Scratch scratch;
   for (const char* name : {"tokenizer.json", "merges.txt", "chat_template.jinja", "README.md",

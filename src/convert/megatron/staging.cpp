@@ -155,7 +155,7 @@ Json Staging::describe() const {
 
 int64_t padded_vocabulary(int64_t tokens, const MegatronLayout& layout) {
   const int64_t multiple = kVocabularyMultiple * layout.tensor;
-  return divide_up(tokens, multiple) * multiple;
+  return round_up(tokens, multiple);
 }
 
 void write_boxes(const StagedTensor& staged, const std::vector<Box>& boxes, WeightReader& reader,

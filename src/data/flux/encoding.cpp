@@ -87,7 +87,7 @@ void require_timestep(int64_t timestep) {
 void write_sample(const StoredSample& sample, WebShardWriter& shard) {
   Json sidecar{{"key", sample.key}};
   if (sample.timestep) sidecar["timestep"] = *sample.timestep;
-  const std::string text = sidecar.dump(-1, ' ', false, Json::error_handler_t::replace);
+  const std::string text = json_text(sidecar);
   WebShardWriter::Fields fields;
   for (size_t index = 0; index < kArrays.size(); ++index) {
     fields.emplace_back(kArrays[index].field, sample.arrays[index]);

@@ -42,8 +42,7 @@ SplitReport write_generated(const FluxSplit& split, SplitWriter& writer) {
 
 std::vector<SplitReport> write_synthetic(const Path& root, const SyntheticJob& job) {
   using Use = GeneratedSplit::Use;
-  const int64_t val_samples =
-      divide_up(job.val_samples.value_or(job.samples), kEvalTimesteps) * kEvalTimesteps;
+  const int64_t val_samples = round_up(job.val_samples.value_or(job.samples), kEvalTimesteps);
   const GeneratedSplit train(job.seed, Use::training, job.samples, job.shapes);
   const GeneratedSplit val(job.seed, Use::evaluation, val_samples, job.shapes);
 

@@ -45,7 +45,7 @@ Findings all_findings(const Job& job) {
   Findings findings = job.findings;
   for (const JobTask& task : job.tasks) {
     if (task.skip) continue;
-    for (const Finding& finding : task.findings.all()) findings.add(finding);
+    findings.add_all(task.findings);
   }
   return findings;
 }

@@ -173,8 +173,8 @@ Recipe read_training_recipe(const Path& file, const std::vector<Override>& overr
   }
   const Job job = read_job(file, named, {});
   const JobTask& task = only_training_task(job, file);
-  for (const Finding& finding : job.findings.all()) findings.add(finding);
-  for (const Finding& finding : task.findings.all()) findings.add(finding);
+  findings.add_all(job.findings);
+  findings.add_all(task.findings);
   findings.warning("part-of-job", {name, task.place},
                    "only this task's recipe is used, on the ranks that --ranks gives; `lockstep "
                    "launch` runs the whole job with its replicas, and checks it with --dry-run");

@@ -46,6 +46,22 @@ std::optional<int64_t> read_draft_window(ConfigReader& config, ConfigReader& dfl
   return std::nullopt;
 }
 
+/// Drafts come from several trainers, and a key of theirs may describe another kind of draft.
+void warn_of_unread_keys(ConfigReader& config, const ConfigReader& dflash, Findings& findings) {
+  config.pass_over({"_name_or_path", "architectures", "auto_map", "block_size", "bos_token_id",
+                    "dtype", "eos_token_id", "layer_types", "max_window_layers", "model_type",
+                    "pad_token_id", "sliding_window", "tie_word_embeddings", "torch_dtype",
+                    "transformers_version", "use_cache", "use_sliding_window"});
+  for (const std::vector<const Node*>& entries : {config.unread(), dflash.unread()}) {
+    for (const Node* entry : entries) {
+      if (entry->key == "attention_dropout" && entry->scalar == 0) continue;
+      findings.warning("no-effect", entry->origin,
+                       "has no effect here; if it matters to the trainer that wrote this draft, "
+                       "the draft will behave differently");
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<int64_t> spread_taps(int64_t target_layers, int64_t draft_layers) {
@@ -120,19 +136,21 @@ DraftConfig read_draft_config(const Node& config, Findings& findings) {
     return {};
   }
   ConfigReader& dflash = reader.child("dflash_config");
-  DraftConfig draft{.layers = reader.size("num_hidden_layers"),
-                    .width = reader.size("hidden_size"),
-                    .heads = reader.size("num_attention_heads"),
-                    .kv_heads = reader.size("num_key_value_heads"),
-                    .head_width = reader.size("head_dim", 128),
-                    .inner_width = reader.size("intermediate_size"),
-                    .norm_eps = reader.positive("rms_norm_eps", DraftConfig{}.norm_eps),
-                    .window = read_draft_window(reader, dflash),
-                    .block_size = (dflash.has("block_size") ? dflash : reader).size("block_size"),
-                    .mask_token = dflash.count("mask_token_id", 0),
-                    .vocabulary = reader.size("vocab_size"),
-                    .max_positions = reader.size("max_position_embeddings", 32'768),
-                    .target_layers = reader.size("num_target_layers")};
+  DraftConfig draft{
+      .layers = reader.size("num_hidden_layers"),
+      .width = reader.size("hidden_size"),
+      .heads = reader.size("num_attention_heads"),
+      .kv_heads = reader.size("num_key_value_heads"),
+      .head_width = reader.size("head_dim", 128),
+      .inner_width = reader.size("intermediate_size"),
+      .norm_eps = reader.positive("rms_norm_eps", DraftConfig{}.norm_eps),
+      .init_deviation = reader.positive("initializer_range", DraftConfig{}.init_deviation),
+      .window = read_draft_window(reader, dflash),
+      .block_size = (dflash.has("block_size") ? dflash : reader).size("block_size"),
+      .mask_token = dflash.count("mask_token_id", 0),
+      .vocabulary = reader.size("vocab_size"),
+      .max_positions = reader.size("max_position_embeddings", 32'768),
+      .target_layers = reader.size("num_target_layers")};
   draft.rope = RopeSettings(reader, 10'000).read(draft.head_width, "head_dim", draft.max_positions);
   draft.tapped_layers = read_taps(dflash, draft);
   reader.expect("hidden_act", "silu");
@@ -145,6 +163,7 @@ DraftConfig read_draft_config(const Node& config, Findings& findings) {
     reader.refuse("num_key_value_heads", fmt::format("is {}, which does not divide the {} heads",
                                                      draft.kv_heads, draft.heads));
   }
+  warn_of_unread_keys(reader, dflash, findings);
   return draft;
 }
 

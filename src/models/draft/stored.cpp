@@ -12,9 +12,8 @@ StoredDraft locate_draft(const Path& folder, const ModelConfig& target) {
   }
   StoredDraft stored{.source = require_weights(folder)};
   stored.source.config = read_model_config(*stored.source.weights / kConfigFile);
-  Findings findings;
-  stored.config = read_draft_config(stored.source.config, findings);
-  findings.throw_if_errors<InputError>();
+  stored.config = read_draft_config(stored.source.config, stored.findings);
+  stored.findings.throw_if_errors<InputError>();
 
   const DraftConfig& draft = stored.config;
   const int64_t layers = std::ssize(target.layers);
@@ -22,8 +21,7 @@ StoredDraft locate_draft(const Path& folder, const ModelConfig& target) {
       draft.vocabulary != target.vocabulary) {
     throw InputError(
         "the draft in {} is for a target of {} layers, width {} and {} tokens, but this one has "
-        "{}, "
-        "{} and {}; use the target that it was trained for",
+        "{}, {} and {}; use the target that it was trained for",
         folder.string(), draft.target_layers, draft.width, draft.vocabulary, layers, target.width,
         target.vocabulary);
   }

@@ -10,6 +10,7 @@ namespace lockstep {
 struct StoredDraft {
   ModelSource source;
   DraftConfig config;
+  Findings findings;  ///< About its config. None is an error.
 };
 
 /// An export, a checkpoint, or the newest checkpoint of a run. Throws InputError, also if the draft

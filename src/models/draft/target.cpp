@@ -136,7 +136,7 @@ std::string TargetWeights::digest(const std::vector<ParamId>& params) {
       sum.add(std::as_bytes(std::span(values.const_data_ptr<float>(), values.numel())));
     }
   }
-  return fmt::format("{:016x}", sum.value());
+  return as_hex(sum.value());
 }
 
 }  // namespace lockstep

@@ -157,6 +157,14 @@ void ConfigReader::mark_idle(std::string_view key, std::string reason) {
   idle_reasons_[std::string(key)] = std::move(reason);
 }
 
+std::vector<const Node*> ConfigReader::unread() const {
+  std::vector<const Node*> entries;
+  for (const Node& entry : map_.children) {
+    if (!asked_.contains(entry.key) && entry.kind != Node::Kind::null) entries.push_back(&entry);
+  }
+  return entries;
+}
+
 void ConfigReader::report_unread(const Node* written, std::string_view family) const {
   const auto written_entry = [&](const std::string& key) {
     return written != nullptr ? written->find(key) : nullptr;
@@ -165,21 +173,20 @@ void ConfigReader::report_unread(const Node* written, std::string_view family) c
     if (written_entry(key) == nullptr || !has(key)) continue;
     findings_.warning("no-effect", origin_of(key), "has no effect: " + reason);
   }
-  std::vector<std::string> unread;
-  for (const Node& entry : map_.children) {
-    if (asked_.contains(entry.key) || entry.kind == Node::Kind::null) continue;
-    if (written_entry(entry.key) == nullptr) {
-      unread.push_back(entry.key);
+  std::vector<std::string> unused;
+  for (const Node* entry : unread()) {
+    if (written_entry(entry->key) == nullptr) {
+      unused.push_back(entry->key);
       continue;
     }
-    findings_.error("unknown-key", entry.origin,
+    findings_.error("unknown-key", entry->origin,
                     fmt::format("this {} model has no such setting{}", family,
-                                did_you_mean(entry.key, {asked_.begin(), asked_.end()})));
+                                did_you_mean(entry->key, {asked_.begin(), asked_.end()})));
   }
-  if (!unread.empty()) {
-    findings_.note("no-effect", origin_of(unread.front()),
+  if (!unused.empty()) {
+    findings_.note("no-effect", origin_of(unused.front()),
                    fmt::format("a {} model has no use for {}, here or in transformers", family,
-                               fmt::join(unread, ", ")));
+                               fmt::join(unused, ", ")));
   }
   for (const auto& [key, reader] : children_) reader->report_unread(written_entry(key), family);
 }

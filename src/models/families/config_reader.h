@@ -56,6 +56,8 @@ class ConfigReader {
   void mark_idle(std::string_view key, std::string reason);
   void refuse(std::string_view key, std::string message);
 
+  /// The keys of this map that nobody asked for.
+  std::vector<const Node*> unread() const;
   /// Reports the keys that nobody asked for. One that is in `written`, the recipe's own part of
   /// this map, is an error.
   void report_unread(const Node* written, std::string_view family) const;

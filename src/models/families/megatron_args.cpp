@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "base/error.h"
+#include "base/json_text.h"
 
 namespace lockstep {
 namespace {
@@ -24,7 +25,7 @@ void require_arguments(const Json& args, const Json& plain) {
   for (const auto& [name, value] : plain.items()) {
     if (!args.contains(name) || args[name] == value) continue;
     throw InputError("its `args` have {}={}, from which no config is derived", name,
-                     args[name].dump(-1, ' ', false, Json::error_handler_t::replace));
+                     json_text(args[name]));
   }
 }
 
@@ -125,8 +126,7 @@ void check_megatron_args(const Json& args, const ModelConfig& model, const Origi
     findings.error("megatron-args", origin,
                    fmt::format("Megatron saved these weights with {}={}, but this config means {}; "
                                "give the config of the model that was trained",
-                               name, saved.dump(-1, ' ', false, Json::error_handler_t::replace),
-                               needed.dump()));
+                               name, json_text(saved), needed.dump()));
   };
   for (const char* name : {"apply_layernorm_1p", "layernorm_zero_centered_gamma"}) {
     compare(name, argument(args, name), model.norms_add_one);

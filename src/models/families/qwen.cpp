@@ -4,6 +4,7 @@
 
 #include "models/families/decoder.h"
 #include "models/families/family.h"
+#include "models/families/layer_kinds.h"
 
 namespace lockstep {
 namespace {
@@ -25,7 +26,7 @@ std::vector<std::optional<int64_t>> read_layer_windows(ConfigReader& config, siz
   const std::optional<int64_t> window = read_window(config);
   const std::vector<Json> types = config.list("layer_types");
   const size_t first_windowed = config.count("max_window_layers", 28);
-  if (!types.empty() && types.size() != layers) {
+  if (!types.empty() && types.size() < layers) {
     config.refuse("layer_types", fmt::format("has {} entries for {} layers; list one a layer, or "
                                              "set model.config.layer_types=null",
                                              types.size(), layers));
@@ -46,11 +47,12 @@ std::vector<std::optional<int64_t>> read_layer_windows(ConfigReader& config, siz
   return windows;
 }
 
-ModelConfig with_dense_layers(ConfigReader& config, ModelConfig model,
+ModelConfig with_dense_layers(ConfigReader& config, Json& exported, ModelConfig model,
                               GroupedAttentionConfig attention) {
   model.rope = read_full_rope(config, model, attention, kQwenTheta);
   const MlpConfig mlp{config.size("intermediate_size")};
   const auto windows = read_layer_windows(config, model.layers.size());
+  cut_to_layers(exported, "layer_types", model.layers.size());
   for (size_t layer = 0; layer < model.layers.size(); ++layer) {
     attention.window = windows[layer];
     model.layers[layer] = {attention, mlp};
@@ -70,13 +72,13 @@ ModelConfig read_qwen2(ConfigReader& config, Json& exported) {
   const ModelConfig model = read_decoder(config, kQwenDefaults);
   GroupedAttentionConfig attention = read_heads(config, model, exported);
   attention.has_qkv_bias = true;
-  return with_dense_layers(config, model, attention);
+  return with_dense_layers(config, exported, model, attention);
 }
 
 ModelConfig read_qwen3(ConfigReader& config, Json& exported) {
   const ModelConfig model = read_decoder(config, kQwenDefaults);
   const GroupedAttentionConfig heads = read_heads(config, model, exported, 128);
-  return with_dense_layers(config, model, with_qwen3_norms(config, heads));
+  return with_dense_layers(config, exported, model, with_qwen3_norms(config, heads));
 }
 
 ModelConfig read_qwen3_moe(ConfigReader& config, Json& exported) {

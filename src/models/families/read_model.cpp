@@ -131,7 +131,7 @@ std::optional<ModelDescription> read_from_config(const Recipe& recipe, const Mod
   Node config = laid_over(is_nested ? source.config : nested(source.config), overrides);
   settle_mtp_count(recipe, source, config, own);
   ModelDescription model = describe(*family, config, overrides, source, own);
-  for (const Finding& finding : own.all()) findings.add(finding);
+  findings.add_all(own);
   if (own.has_errors()) return std::nullopt;
   return model;
 }

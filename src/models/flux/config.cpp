@@ -101,7 +101,7 @@ std::optional<Config> read_config(const Node& stored, const Node& overrides, Fin
   ConfigReader reader(keys, own);
   const Config config = read_keys(reader);
   reader.report_unread(&overrides, "Flux");
-  for (const Finding& finding : own.all()) findings.add(finding);
+  findings.add_all(own);
   return own.has_errors() ? std::nullopt : std::optional(config);
 }
 

@@ -29,7 +29,7 @@ Path linked_folder(const Path& folder) {
   }
   std::string listing;
   for (const auto& [name, target] : targets) listing += target.string() + "\n";
-  Path links = cache_folder() / "diffusers" / fmt::format("{:016x}.v1", checksum(listing));
+  Path links = cache_folder() / "diffusers" / (as_hex(checksum(listing)) + ".v1");
   create_directories(links);
   const FileLock lock(links.string() + ".lock");
   for (const auto& [name, target] : targets) {
@@ -68,7 +68,12 @@ ModelSource locate_transformer(const Recipe& recipe) {
                     *from));
   }
   if (!from || !is_directory(Path(*from))) return locate_model(recipe);
-  std::optional<ModelSource> source = find_transformer(*from);
+  std::optional<ModelSource> source;
+  try {
+    source = find_transformer(*from);
+  } catch (const InputError& error) {
+    throw failure(error.what());
+  }
   if (!source) {
     throw failure(
         fmt::format("{} has no {}, index of such files or checkpoint; for fresh weights, "

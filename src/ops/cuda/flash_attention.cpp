@@ -11,7 +11,7 @@ namespace lockstep::ops::cuda {
 namespace {
 
 /// The kernel has one width for keys and values, a multiple of 8. Zeros make up the rest.
-int64_t flash_width(In q, In v) { return divide_up(std::max(q.size(2), v.size(2)), 8) * 8; }
+int64_t flash_width(In q, In v) { return round_up(std::max(q.size(2), v.size(2)), 8); }
 
 at::Tensor at_width(In x, int64_t width) {
   if (x.size(2) >= width) return x.detach().narrow(2, 0, width).contiguous();

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "base/random.h"
 #include "ops/kernels.h"
 
 namespace lockstep::ops::reference {
@@ -19,7 +20,7 @@ at::Tensor times(const at::Tensor& bits, uint64_t factor) {
 }  // namespace
 
 at::Tensor random_bits(const at::Tensor& keys, const at::Tensor& indices) {
-  at::Tensor bits = keys + times(indices + 1, 0x9e3779b97f4a7c15ULL);
+  at::Tensor bits = keys + times(indices + 1, kRandomStride);
   bits = times(bits ^ shifted_right(bits, 30), 0xbf58476d1ce4e5b9ULL);
   bits = times(bits ^ shifted_right(bits, 27), 0x94d049bb133111ebULL);
   return bits ^ shifted_right(bits, 31);

@@ -8,6 +8,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/json_text.h"
 #include "base/text.h"
 #include "formats/safetensors.h"
 #include "recipe/resolved.h"
@@ -216,7 +217,7 @@ DumpWriter::DumpWriter(const Recipe& recipe, const StateOrigin& origin, const Da
       throw InputError("{} is neither empty nor a dump of Lockstep's; choose another draft.dump",
                        folder_.string());
     }
-    write_atomically(file, manifest.dump(2) + "\n");
+    write_atomically(file, json_text(manifest, 2) + "\n");
   }
   const Json stored = read_dump_manifest(file);
   for (const auto& [key, value] : manifest.items()) {

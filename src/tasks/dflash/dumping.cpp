@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "weights/gather.h"
+#include "parallel/consensus.h"
 
 namespace lockstep::dflash {
 

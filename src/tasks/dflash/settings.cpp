@@ -190,13 +190,20 @@ void warn_of_lost_scaling(const Recipe& recipe, const DraftConfig& stored, Findi
                    "export the scaling, repeat it as draft.export_rope_scaling");
 }
 
+DraftConfig as_stored(const Recipe& recipe, const Path& folder, const DraftTarget& target,
+                      Findings& findings) {
+  const StoredDraft stored = locate_draft(folder, target.description.config);
+  findings.add_all(stored.findings);
+  warn_of_lost_scaling(recipe, stored.config, findings);
+  return stored.config;
+}
+
 }  // namespace
 
 DraftConfig configure_draft(const Recipe& recipe, const DraftTarget& target, Findings& findings) {
   const DraftSettings& settings = recipe.draft;
-  DraftConfig draft = settings.from ? locate_draft(*settings.from, target.description.config).config
+  DraftConfig draft = settings.from ? as_stored(recipe, *settings.from, target, findings)
                                     : sized_like_target(recipe, target, findings);
-  if (settings.from) warn_of_lost_scaling(recipe, draft, findings);
   if (recipe.is_set("draft.layers")) draft.layers = settings.layers;
   if (recipe.is_set("draft.block_size")) draft.block_size = settings.block_size;
   if (settings.window) draft.window = settings.window;

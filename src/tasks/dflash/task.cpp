@@ -205,8 +205,8 @@ class DraftTask final : public Task {
   std::vector<Sample> upcoming_samples(BatchRequest request) const {
     if (!client_ || request.is_shape_only || recipe_.stream.prefetch == 0) return {};
     const int64_t size = request.rows.size();
-    request.rows = shifted(request.rows, divide_up(recipe_.stream.prefetch, size) * size *
-                                             plan_.mesh.size(Axis::data));
+    request.rows = shifted(request.rows,
+                           round_up(recipe_.stream.prefetch, size) * plan_.mesh.size(Axis::data));
     Counts unused;
     return blocks_of(request, unused).samples();
   }

@@ -11,8 +11,6 @@
 namespace lockstep {
 namespace {
 
-int64_t rounded_up(int64_t size, int64_t multiple) { return divide_up(size, multiple) * multiple; }
-
 class Shrinker {
  public:
   Shrinker(int64_t true_tensor, Recipe& small, Scale scale, Replacements& replacements)
@@ -25,7 +23,7 @@ class Shrinker {
   void shrink(ModelConfig& model) {
     const int64_t tokens = scale_ == Scale::full ? 16 : 32;
     cap("data.seq_length", recipe_.data.seq_length,
-        rounded_up(tokens, 2 * parallel_.context * parallel_.tensor));
+        round_up(tokens, 2 * parallel_.context * parallel_.tensor));
     cap("width", model.width, scale_ == Scale::full ? 16 : 32);
     cap("vocabulary", model.vocabulary, dealt_alike(model.vocabulary, 64));
     if (model.padding_token) *model.padding_token %= model.vocabulary;
@@ -49,7 +47,7 @@ class Shrinker {
 
   /// About `wanted`, and as evenly or unevenly dealt to the tensor ranks as `size` is.
   int64_t dealt_alike(int64_t size, int64_t wanted) const {
-    return rounded_up(wanted, parallel_.tensor) + (size % true_tensor_ == 0 ? 0 : 1);
+    return round_up(wanted, parallel_.tensor) + (size % true_tensor_ == 0 ? 0 : 1);
   }
 
   int64_t ranks_sharing_heads() const {
@@ -132,7 +130,7 @@ class Shrinker {
   void shrink(LatentAttentionConfig& attention) {
     const auto key_width = [&] { return attention.plain_width + attention.rope_width; };
     const auto true_key_width = static_cast<double>(key_width());
-    cap("query heads", attention.heads, rounded_up(2, ranks_sharing_heads()));
+    cap("query heads", attention.heads, round_up(2, ranks_sharing_heads()));
     if (attention.query_rank) cap("query latent", *attention.query_rank, 12);
     cap("key/value latent", attention.kv_rank, 8);
     cap("plain key width", attention.plain_width, 6);

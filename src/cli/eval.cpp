@@ -4,8 +4,10 @@
 
 #include <CLI/CLI.hpp>
 
+#include <cmath>
 #include <memory>
 
+#include "base/error.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
@@ -52,7 +54,9 @@ int eval(const EvalFlags& flags, const Invocation& invocation) {
     const std::string weights = initial_weights_of(sound).value_or("fresh weights");
     console.say(fmt::format("scoring {}", weights));
     const EvalReport report = evaluate_initial_weights(*task, sound, world);
-    if (world.rank() == 0) print_result(report, weights, flags);
+    if (world.rank() > 0) return;
+    print_result(report, weights, flags);
+    if (!std::isfinite(report.loss)) throw Error("{}", kEvalLossNotFinite);
   });
 }
 

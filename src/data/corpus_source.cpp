@@ -1,12 +1,13 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_checksum.h"
 #include "base/text.h"
 #include "data/corpus_rows.h"
 #include "data/prepared.h"
 #include "data/source.h"
-#include "data/token_checksum.h"
 
 namespace lockstep::data {
 namespace {
@@ -113,7 +114,7 @@ Source open_corpus(const SourceRequest& request, SourceContext& context) {
     source.eval = evaluation_part(share_of(corpus, split, 1), format, request, context);
   }
   source.train = training_part(training, format, request, recipe);
-  source.train.report["checksum"] = token_checksum(prefix);
+  source.train.report["checksum"] = as_hex(sampled_checksum(bin_file(prefix)));
   return source;
 }
 

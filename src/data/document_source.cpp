@@ -1,11 +1,12 @@
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_checksum.h"
 #include "base/text.h"
 #include "data/preparation.h"
 #include "data/samples.h"
 #include "data/source.h"
-#include "data/token_checksum.h"
 
 namespace lockstep::data {
 namespace {
@@ -129,7 +130,8 @@ Source open_documents(const SourceRequest& request, SourceContext& context) {
   whole = part_of(data, kept, request.use, recipe);
   whole.report["dropped"] = samples.dropped.count;
   whole.report["truncated"] = samples.truncated.count;
-  whole.report["checksum"] = token_checksum(data->tokens().prefix());
+  whole.report["checksum"] = as_hex(sampled_checksum(bin_file(data->tokens().prefix())));
+  whole.report["whole_checksum"] = data->manifest().checksum;
   return source;
 }
 

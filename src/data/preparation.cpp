@@ -5,6 +5,7 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_checksum.h"
 #include "data/merge.h"
 
 namespace lockstep::data {
@@ -12,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t kHashedAtOnce = size_t{16} << 20;
 /// A smaller file is ready before a message about it could be read.
 constexpr size_t kAnnouncedBytes = size_t{1} << 20;
 
@@ -52,20 +52,12 @@ void check_replaceable(const Path& output) {
       output.string());
 }
 
-uint64_t content_checksum(const Path& path) {
-  const MappedFile file(path);
-  RunningChecksum sum;
-  for (size_t done = 0; done < file.bytes().size(); done += kHashedAtOnce) {
-    sum.add(file.bytes().subspan(done, std::min(kHashedAtOnce, file.bytes().size() - done)));
-    file.release_pages();
-  }
-  return sum.value();
-}
-
 std::string cache_key(const Input& input, const PrepareSettings& settings,
                       const Tokenizer& tokenizer) {
-  std::string settings_text = fmt::format("{} {} {}", kPreparedVersion, tokenizer.fingerprint(),
-                                          tokenizer.folder() ? PythonHelper::version() : 0);
+  constexpr int kReaderRevision = 2;  // Raise it when the same rows come to give other tokens.
+  std::string settings_text =
+      fmt::format("{}.{} {} {}", kPreparedVersion, kReaderRevision, tokenizer.fingerprint(),
+                  tokenizer.folder() ? PythonHelper::version() : 0);
   if (input.has_columns()) {
     settings_text += fmt::format(" {} {}", name_of(settings.loss_on), settings.columns);
     if (const auto& chat = tokenizer.chat_template()) {
@@ -74,7 +66,7 @@ std::string cache_key(const Input& input, const PrepareSettings& settings,
   }
   std::string contents;
   for (const InputFile& file : input.files) {
-    contents += fmt::format("{} {}\n", static_cast<int>(file.format), content_checksum(file.path));
+    contents += fmt::format("{} {}\n", static_cast<int>(file.format), file_checksum(file.path));
   }
   return as_hex(checksum(contents)) + "-" + as_hex(checksum(settings_text));
 }

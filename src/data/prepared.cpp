@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_checksum.h"
 #include "base/json_text.h"
 #include "data/rows.h"
 
@@ -33,7 +35,9 @@ Manifest read_manifest(const Path& folder) {
                        path.string(), stored["version"].dump(), stored["format"].dump(),
                        kPreparedVersion, kFormat);
     }
-    return stored.get<Manifest>();
+    auto manifest = stored.get<Manifest>();
+    manifest.checksum = stored.value("checksum", "");
+    return manifest;
   } catch (const Json::exception& error) {
     throw InputError("{} is damaged ({}); prepare it again", path.string(), error.what());
   }
@@ -44,6 +48,7 @@ Manifest read_manifest(const Path& folder) {
 Json to_json(const Manifest& manifest) {
   Json stored = {{"format", kFormat}, {"version", kPreparedVersion}};
   stored.update(Json(manifest));
+  stored["checksum"] = manifest.checksum;
   return stored;
 }
 
@@ -146,6 +151,9 @@ void PreparedWriter::finish() {
   tokens_.finish();
   kinds_.finish();
   if (mask_) mask_->finish();
+  const Path prefix = tokens_prefix(folder_);
+  const uint64_t of_labels = mask_ ? file_checksum(mask_file(prefix)) : 0;
+  manifest_.checksum = as_hex(file_checksum(bin_file(prefix)) ^ of_labels);
   const std::string text = json_text(to_json(manifest_), 2);
   write_atomically(manifest_file(folder_), text + '\n');
 }

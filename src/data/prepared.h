@@ -43,6 +43,7 @@ struct Manifest {
   std::string loss_on;                ///< `replies` or `all`; empty if there is no conversation.
   std::set<std::string> mapped_columns;
   SeenId largest_id;
+  std::string checksum;  ///< Of all tokens and labels. A manifest may lack it.
 };
 
 Json to_json(const Manifest& manifest);

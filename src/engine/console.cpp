@@ -92,6 +92,8 @@ void Console::on_evaluation(const EvalReport& report) {
   say(fmt::format("step {}  eval loss {:.4f} over {} samples", report.step, report.loss,
                   with_commas(report.counts.samples)));
   if (!report.metrics.empty()) say(describe_metrics(report.metrics));
+  // The fault may lie in the evaluation data alone, so the run goes on.
+  if (!std::isfinite(report.loss)) say(fmt::format("warning: {}", kEvalLossNotFinite));
 }
 
 }  // namespace lockstep

@@ -10,6 +10,10 @@
 
 namespace lockstep {
 
+constexpr std::string_view kEvalLossNotFinite =
+    "the evaluation's loss is not finite; check the evaluation data, and if that is sound, go back "
+    "to earlier weights";
+
 /// A task's own metrics, an indented line for each.
 std::string describe_metrics(const Json& metrics);
 

@@ -11,10 +11,17 @@
 namespace lockstep {
 namespace {
 
+/// Other programs put a host's name into theirs.
+bool is_own_event_file(std::string_view name) {
+  constexpr std::string_view kStart = "events.out.tfevents.";
+  return name.starts_with(kStart) && std::ranges::count(name, '.') == 5 &&
+         name.find_first_not_of("0123456789.", kStart.size()) == std::string_view::npos;
+}
+
 void remove_event_files(const Path& folder) {
   if (!exists(folder)) return;
   for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    if (entry.path().filename().string().starts_with("events.out.tfevents.")) remove(entry.path());
+    if (is_own_event_file(entry.path().filename().string())) remove(entry.path());
   }
 }
 
@@ -85,11 +92,11 @@ Json to_json(const EvalReport& report) {
 MetricsLog::MetricsLog(const Path& output, int64_t resumed_step) {
   const Path file = output / kMetricsFile;
   const std::string earlier = resumed_step > 0 && exists(file) ? read_file(file) : "";
+  // A line that cannot be read is found before anything is removed.
+  const size_t kept = visit_lines(earlier, file, resumed_step, [](const Json& /*line*/) {});
   remove_event_files(output / "tensorboard");
   events_.emplace(output / "tensorboard");
-
-  const size_t kept =
-      visit_lines(earlier, file, resumed_step, [&](const Json& line) { record(line); });
+  visit_lines(earlier, file, resumed_step, [&](const Json& line) { record(line); });
   write_atomically(file, std::string_view(earlier).substr(0, kept));
   lines_.emplace(file, OutputFile::Mode::append);
 }

@@ -3,12 +3,14 @@
 #include <ATen/ATen.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "comm/failure.h"
+#include "engine/first_rank.h"
 #include "ops/adamw.h"
 #include "parallel/consensus.h"
 
@@ -104,6 +106,21 @@ std::string NonFiniteSearch::conclude(const Groups& groups) const {
   return fmt::format("The first tensor that is not finite is {} on {}{}",
                      std::get<std::string>(place), describe_ranks(witnesses.ranks),
                      witnesses.detail);
+}
+
+void require_finite_weights(const Plan& plan, const Groups& groups, const ParamStore& store,
+                            int64_t step) {
+  // A sum needs no temporary, and is rarely wrong.
+  const bool has_fault = std::ranges::any_of(store.shards(), [](const Shard& shard) {
+    return shard.value.defined() && !is_all_finite(shard.value.sum()) &&
+           !is_all_finite(shard.value);
+  });
+  if (!holds_on_any_rank(groups, has_fault, "finite weights")) return;
+  const std::string first = NonFiniteSearch(plan, store).conclude(groups);
+  fail_together(groups,
+                Error("the update of step {} overflowed, and nothing was saved from it. {}. "
+                      "Lower optimizer.lr",
+                      step, first));
 }
 
 }  // namespace lockstep

@@ -40,4 +40,8 @@ class NonFiniteSearch {
   std::optional<Sighting> first_;
 };
 
+/// An update can overflow although its gradients were finite. Throws on all ranks. Collective.
+void require_finite_weights(const Plan& plan, const Groups& groups, const ParamStore& store,
+                            int64_t step);
+
 }  // namespace lockstep

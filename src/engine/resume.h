@@ -11,10 +11,6 @@
 
 namespace lockstep {
 
-/// What a checkpoint keeps of how it was trained: the resolved recipe, and the size and checksum of
-/// its data.
-Json record_of_run(const Recipe& recipe, const Task& task);
-
 /// The newest sound checkpoint in the run's output, else `checkpoint.resume_from`, else nothing.
 /// Collective.
 std::optional<Checkpoint> checkpoint_to_resume(const Recipe& recipe, const Groups& groups,

@@ -15,13 +15,13 @@
 #include "engine/profiler.h"
 #include "engine/refusal.h"
 #include "engine/resume.h"
+#include "engine/run_record.h"
 #include "engine/saver.h"
 #include "engine/stop_signals.h"
 #include "engine/summary.h"
 #include "engine/timed_start.h"
 #include "engine/trainer.h"
 #include "parallel/consensus.h"
-#include "recipe/resolved.h"
 #include "weights/export.h"
 #include "weights/shared_folder.h"
 
@@ -77,6 +77,16 @@ std::string describe_run(const Task& task, const Recipe& recipe, const Trainer& 
                      recipe.train.global_batch, task.describe_row());
 }
 
+void warn_of_lost_lines(const Recipe& recipe, const MetricsLog& log, const Progress& progress,
+                        Console& console) {
+  if (log.totals().rows >= progress.rows) return;
+  Findings findings;
+  findings.warning("metrics-incomplete", {.place = {(recipe.output / kMetricsFile).string()}},
+                   fmt::format("lines up to step {} are missing, and {} will not count them",
+                               progress.step, kSummaryFile));
+  console.report(findings);
+}
+
 /// `observers` hear of everything first.
 Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles& files,
                         Trainer& trainer, Console& console, Observers observers) {
@@ -88,11 +98,15 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
   Profiler profiler(recipe, trainer.groups(), trainer.total_steps());
   Saver saver(recipe, trainer, context);
   observers.insert(observers.end(), {&profiler, &console, &saver});
+  std::optional<OutputWatch> watch;
   std::optional<MetricsLog> log;
   if (trainer.groups().rank() == 0) {
-    std::filesystem::remove(recipe.output / kSummaryFile);
-    write_atomically(recipe.output / "recipe.yaml", to_yaml(recipe));
+    observers.push_back(&watch.emplace(recipe.output));
     observers.push_back(&log.emplace(recipe.output, trainer.progress().step));
+    if (!recipe.checkpoint.resume_from)
+      warn_of_lost_lines(recipe, *log, trainer.progress(), console);
+    std::filesystem::remove(recipe.output / kSummaryFile);
+    write_resolved_recipe(recipe);
   }
 
   trainer.train_to(trainer.total_steps(), observers);
@@ -109,7 +123,10 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
     console.say(fmt::format("step {} reached eval.target_loss, which is {}",
                             trainer.progress().step, *recipe.eval.target_loss));
   }
-  export_model(export_folder(recipe), context, trainer.store(), checkpoint);
+  if (const auto kept = export_model(export_folder(recipe), context, trainer.store(), checkpoint)) {
+    console.say(
+        fmt::format("the earlier export had other files too, and is kept as {}", kept->string()));
+  }
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
   const int64_t state_bytes =

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/non_finite.h"
 #include "engine/output.h"
 #include "engine/replicas.h"
 #include "weights/step_folders.h"
@@ -21,6 +22,7 @@ void Saver::after_step(const Progress& progress) {
       settings_.every > 0 && (progress.step % settings_.every == 0 || trainer_.is_finished());
   if (is_due || trainer_.is_finished() || trainer_.is_stopped() ||
       progress.step % kCompareEvery == 0) {
+    require_finite_weights(context_.plan, trainer_.groups(), trainer_.store(), progress.step);
     require_equal_replicas(context_.plan, trainer_.groups(), trainer_.store(), progress.step);
   }
   if (trainer_.is_stopped()) {

@@ -8,7 +8,7 @@
 
 namespace lockstep {
 
-/// Saves at the recipe's interval and when the run ends or is stopped, and compares the replicas
+/// Saves at the recipe's interval and when the run ends or is stopped, and examines the weights
 /// before anything is written from them. All ranks make the same calls.
 class Saver final : public Observer {
  public:

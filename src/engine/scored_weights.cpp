@@ -27,12 +27,11 @@ void warn_of_passed_over_weights(const Recipe& recipe, const std::optional<Path>
         "no-effect", origin,
         fmt::format("is not scored, because {} comes first; to score it, choose another output",
                     checkpoint->string()));
-  } else if (recipe.checkpoint.every == 0 && exists(exported) &&
-             initial_weights_of(recipe) != exported.string() &&
+  } else if (step_only_in_export(recipe) && initial_weights_of(recipe) != exported.string() &&
              recipe.lora.from != exported.string()) {
     findings.warning(
         "export-not-scored", recipe.origin("checkpoint.every"),
-        fmt::format("this run saves no checkpoint, so its result is not what is scored; "
+        fmt::format("this run has no checkpoint of its last step, so that is not scored; "
                     "for that, give {}={} and another output",
                     recipe.lora.rank || recipe.lora.from ? "lora.from" : key, exported.string()));
   }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
+
 namespace lockstep::stream {
 
 Link::Link(const Address& address, std::string label, const std::string& token,

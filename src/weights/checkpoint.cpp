@@ -77,7 +77,8 @@ void pass_over(const Path& folder, const std::vector<Damage>& damaged, const Gro
   for (const auto& [step, fault] : damaged) {
     std::string fate;
     try {
-      if (groups.rank() == 0) fate = "it is kept as " + set_aside(folder, step).filename().string();
+      if (groups.rank() == 0)
+        fate = "it is kept as " + set_aside(step_folder(folder, step)).filename().string();
     } catch (const std::filesystem::filesystem_error& error) {
       fate = "it cannot be renamed: " + error.code().message();
     }

@@ -130,7 +130,7 @@ void CheckpointWriter::publish_step(Manifest manifest) const {
 
   // These are from a history that this run has left, and must not pass for its newest.
   for (const int64_t other : saved_steps(folder_)) {
-    if (other >= step) set_aside(folder_, other);
+    if (other >= step) set_aside(step_folder(folder_, other));
   }
   publish(partial, step_folder(folder_, step));
 }

@@ -2,11 +2,14 @@
 
 #include <ATen/ATen.h>
 
+#include <algorithm>
 #include <filesystem>
 
+#include "base/text.h"
 #include "weights/file_tensors.h"
 #include "weights/folder_writer.h"
 #include "weights/shards.h"
+#include "weights/step_folders.h"
 
 namespace lockstep {
 namespace {
@@ -45,10 +48,22 @@ std::vector<SavedFile> write_temporary_shards(const Path& folder, const Checkpoi
                           is_adapter ? Carried{} : context.model.carried);
 }
 
+/// Whether `older` has anything but weights and the files of which `newer` has a version.
+bool has_other_files(const Path& older, const Path& newer) {
+  if (!is_directory(older)) return exists(older);
+  return std::ranges::any_of(std::filesystem::directory_iterator(older), [&](const auto& entry) {
+    const std::string name = entry.path().filename();
+    const bool is_weights = name == kWeightsFile || name == kIndexFile ||
+                            matches_glob("model-*-of-*.safetensors", name);
+    return !is_weights && !exists(newer / name);
+  });
+}
+
 }  // namespace
 
-void export_model(const Path& folder, const CheckpointContext& context, const ParamStore& store,
-                  const std::optional<Path>& checkpoint_of_these_weights) {
+std::optional<Path> export_model(const Path& folder, const CheckpointContext& context,
+                                 const ParamStore& store,
+                                 const std::optional<Path>& checkpoint_of_these_weights) {
   const Groups& groups = context.groups;
   const Path destination = folder.has_filename() ? folder : folder.parent_path();
   const Path partial = destination.string() + ".partial";
@@ -68,11 +83,14 @@ void export_model(const Path& folder, const CheckpointContext& context, const Pa
   }
   groups.barrier("export files");
 
+  std::optional<Path> kept;
   if (groups.rank() == 0) {
     std::filesystem::remove_all(temporary_shards);
+    if (has_other_files(destination, partial)) kept = set_aside(destination);
     publish(partial, destination);
   }
   groups.barrier("export published");
+  return kept;
 }
 
 }  // namespace lockstep

@@ -102,15 +102,18 @@ Manifest read_manifest(const Path& checkpoint) {
     if (fields.value("format", "") != kFormat) {
       throw InputError("{} is not the manifest of a Lockstep checkpoint", path.string());
     }
-    if (fields.at("version") != kVersion) {
+    // If the checksum fits our own version, any other number is damage.
+    const Json version = std::exchange(fields.at("version"), kVersion);
+    const Json recorded = fields.value("checksum", Json());
+    fields.erase("checksum");
+    const bool is_sound = recorded == as_hex(checksum(json_text(fields)));
+    if (version != kVersion && !is_sound) {
       throw UnknownVersion(
           "{} has format version {}, but this Lockstep reads version {}; use the newer Lockstep "
           "that wrote it",
-          checkpoint.string(), fields.at("version").dump(), kVersion);
+          checkpoint.string(), version.dump(), kVersion);
     }
-    const std::string recorded = fields.at("checksum");
-    fields.erase("checksum");
-    if (as_hex(checksum(json_text(fields))) != recorded) {
+    if (version != kVersion || !is_sound) {
       throw InputError("{} does not match its checksum", path.string());
     }
     return read_fields(fields);

@@ -77,12 +77,12 @@ void prune(const Path& checkpoints, int64_t keep) {
   }
 }
 
-Path set_aside(const Path& checkpoints, int64_t step) {
-  Path aside = checkpoints / name_of_step(step, ".set-aside");
+Path set_aside(const Path& folder) {
+  Path aside = folder.string() + ".set-aside";
   for (int number = 2; fs::exists(aside); ++number) {
-    aside = checkpoints / name_of_step(step, fmt::format(".set-aside-{}", number));
+    aside = fmt::format("{}.set-aside-{}", folder.string(), number);
   }
-  fs::rename(step_folder(checkpoints, step), aside);
+  fs::rename(folder, aside);
   return aside;
 }
 

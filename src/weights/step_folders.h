@@ -28,7 +28,7 @@ void remove_leftovers(const Path& checkpoints);
 /// Removes all but the newest `keep`.
 void prune(const Path& checkpoints, int64_t keep);
 
-/// Gives a step's folder a name under which it is neither loaded nor removed, and returns it.
-Path set_aside(const Path& checkpoints, int64_t step);
+/// Gives a folder a name under which it is neither loaded nor removed, and returns it.
+Path set_aside(const Path& folder);
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 
 #include "comm/threads.h"
 #include "engine/resume.h"
+#include "engine/run_record.h"
 #include "recipe/resolved.h"
 #include "support/reports.h"
 #include "support/tiny_runs.h"

@@ -7,25 +7,18 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support.networks import run_isolated
-from support.runs import LOCKSTEP, exported, files_in, lockstep, process_of_rank, read_metrics
+from support.runs import LOCKSTEP, exported, files_in, lockstep, process_of_rank, read_metrics, wait_for
 
 NOISY = ["model.config.attention_dropout=0.1", "parallel.shard=2", "eval.every=7"]
 
 
 def losses(output):
     return [(line["step"], line["loss"], line["lr"]) for line in read_metrics(output)]
-
-
-def wait_for(launcher, folder, pattern):
-    while not any(folder.glob(pattern)):
-        assert launcher.poll() is None, "the run ended first"
-        time.sleep(0.001)
 
 
 @pytest.mark.parametrize(("victim", "is_async"), [(0, False), (1, False), (1, True)])
@@ -111,6 +104,46 @@ def test_edits_that_the_recipe_does_not_show_are_differences_too(recipe, tmp_pat
     assert 'data.train: is "tokens with the checksum' in refusal
 
 
+def test_a_key_that_comes_or_goes_in_the_config_is_a_difference(recipe, tmp_path):
+    config = json.loads(recipe.read_text())["model"]["config"]
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rope_theta": 50}))
+    command = ["train", recipe, "model.config=null", f"model.from={tmp_path / 'config.json'}"]
+    lockstep(*command)
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rms_norm_eps": 0.1}))
+    refusal = lockstep(*command, "train.steps=6", status=1).stderr
+    assert "rope_theta: is null, but" in refusal
+    assert "rms_norm_eps: is 0.1, but" in refusal
+
+
+def test_data_is_known_by_all_of_its_tokens_and_not_by_its_path(recipe, tmp_path):
+    text = "abcdefghij" * 200_000
+    (tmp_path / "a.txt").write_text(text)
+    (tmp_path / "b.txt").write_text(text)
+    command = ["train", recipe, "data={tokenizer: bytes, eval: null}", "model.config.vocab_size=256"]
+    lockstep(*command, "data.train=a.txt", cwd=tmp_path)
+    lockstep(*command, "data.train=b.txt", "train.steps=6", cwd=tmp_path)
+    (tmp_path / "b.txt").write_text(text[:50_000] + "!" + text[50_001:])
+    refusal = lockstep(*command, "data.train=b.txt", "train.steps=7", cwd=tmp_path, status=1).stderr
+    assert 'data.train: is "tokens with the checksum' in refusal
+
+
+def test_an_adapter_does_not_go_on_with_another_base_or_rank(recipe, tmp_path):
+    base = ["train", recipe, "checkpoint.every=0", f"output={tmp_path / 'base'}"]
+    command = ["train", recipe, "model.config=null", f"model.from={tmp_path / 'base/export'}"]
+    lockstep(*base)
+    lockstep(*command, "lora.rank=2", "train.steps=2")
+    assert "lora.rank: is 4, but" in lockstep(*command, "lora.rank=4", "--accept-changes", status=1).stderr
+    lockstep(*base, "seed=7")
+    assert 'model.from: is "weights with the checksum' in lockstep(*command, "lora.rank=2", status=1).stderr
+
+
+def test_a_target_is_not_claimed_for_data_that_was_never_scored(recipe, tmp_path):
+    command = ["train", recipe, "eval={every: 2, target_loss: 100}"]
+    lockstep(*command)
+    refusal = lockstep(*command, f"data.eval={tmp_path / 'train.jsonl'}", status=1).stderr
+    assert re.search("data.eval: is .*no step is left", refusal)
+
+
 def test_a_decaying_run_takes_more_steps_without_a_flag(recipe):
     command = ["train", recipe, "schedule={type: cosine, warmup_steps: 7}"]
     assert lockstep(*command).stderr.count("warning") == 1
@@ -166,24 +199,6 @@ def test_more_epochs_follow_a_short_last_batch(recipe, tmp_path):
     for epochs in (0.5, 2):
         lockstep("train", recipe, f"train.epochs={epochs}")
     assert [line["rows"] for line in read_metrics(tmp_path / "run")] == [8, 4, 8, 8, 8, 8, 4]
-
-
-def test_two_runs_cannot_share_an_output(recipe, tmp_path):
-    with subprocess.Popen(
-        [LOCKSTEP, "train", recipe, "train.steps=1000000"], stderr=subprocess.DEVNULL
-    ) as first:
-        try:
-            wait_for(first, tmp_path, "run/metrics.jsonl")
-            assert "another run is using" in lockstep("train", recipe, status=1).stderr
-        finally:
-            first.kill()
-
-
-def test_an_export_does_not_replace_its_own_source(recipe, tmp_path):
-    lockstep("train", recipe, "checkpoint.every=0")
-    source = f"model.from={tmp_path / 'run/export'}"
-    assert "would replace" in lockstep("train", recipe, source, status=1).stderr
-    assert "[export-not-scored]" in lockstep("eval", recipe, "checkpoint.every=0").stderr
 
 
 def test_torchrun_gives_the_same_weights_as_local_ranks(recipe, tmp_path):

@@ -65,9 +65,8 @@ def test_a_schedulers_two_signals_leave_the_trainers_time_to_save(tiny_job, tmp_
         metrics = run / "metrics.jsonl"
         wait_until(lambda: metrics.exists() and metrics.stat().st_size, lambda: "no step was taken")
         children = Path(f"/proc/{launcher.pid}/task/{launcher.pid}/children").read_text().split()
-        (trainers,) = [
-            int(pid) for pid in children if b"\0train\0" in Path(f"/proc/{pid}/cmdline").read_bytes()
-        ]
+        commands = {int(pid): Path(f"/proc/{pid}/cmdline").read_text().split("\0") for pid in children}
+        (trainers,) = [pid for pid, words in commands.items() if "train" in words]
         # Held, so that the second signal comes during the stop and too late to be an echo of the first.
         os.kill(trainers, signal.SIGSTOP)
         for number in (signal.SIGUSR1, signal.SIGTERM):

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -60,6 +61,12 @@ def exported(output):
 def files_in(folder):
     """The content of every file under the folder, by its relative path."""
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_for(launcher, folder, pattern):
+    while not any(folder.glob(pattern)):
+        assert launcher.poll() is None, "the run ended first"
+        time.sleep(0.001)
 
 
 def process_of_rank(launcher, rank):

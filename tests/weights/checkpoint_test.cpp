@@ -203,9 +203,17 @@ TEST(Checkpoint, NoneIsAFreshStartUnlessOneWasAskedFor) {
 TEST(Checkpoint, ANewerFormatIsNotTakenForDamage) {
   const Scratch scratch;
   save_steps(scratch.path(), {1, 2});
-  replace_text(scratch / "step-2/manifest.json", "\"version\":1", "\"version\":2");
+  replace_text(scratch / "step-2/manifest.json", "\"version\":1", R"("version":2,"new":0)");
   EXPECT_THAT(error_of([&] { resume(scratch.path()); }), HasSubstr("format version 2"));
   EXPECT_EQ(names_in(scratch.path()), (Names{"step-1", "step-2"}));
+}
+
+TEST(Checkpoint, AFlippedBitInTheVersionIsDamage) {
+  const Scratch scratch;
+  save_steps(scratch.path(), {1, 2});
+  replace_text(scratch / "step-2/manifest.json", "\"version\":1", "\"version\":3");
+  resume(scratch.path());
+  EXPECT_EQ(names_in(scratch.path()), (Names{"step-1", "step-2.set-aside"}));
 }
 
 TEST(Checkpoint, WeightsAloneLoadButDoNotResume) {

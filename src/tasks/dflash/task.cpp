@@ -103,6 +103,7 @@ class DraftTask final : public Task {
           "model, or use draft.states=offline or stream",
           target_.source.weights->string());
     }
+    files_.base_checksum = sampled_checksum(target_.source);
     if (!recipe_.draft.from) return;
     start_ = locate_draft(*recipe_.draft.from, target_.description.config).source;
     files_.dtypes = check_source(*start_, draft_alone(), files_.names);

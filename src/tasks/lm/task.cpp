@@ -83,6 +83,7 @@ class LmTask final : public Task {
     const Declarations stored = model_in_source(source_, plan_.model);
     files_.dtypes = check_source(source_, stored, files_.names);
     files_.carried = carried_by(source_, stored, files_.names);
+    if (files_.adapter) files_.base_checksum = sampled_checksum(source_);
     warn_of_quantised(files_.carried, recipe_.origin("model.from"), findings);
   }
 

@@ -4,12 +4,14 @@ The library embeds this file and runs it as a child process. Requests and replie
 descriptor 3. A reply, or an item of one, is {"error": message} when the input cannot be used.
 """
 
+import codecs
 import functools
 import json
 import os
 import re
 import socket
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -45,15 +47,24 @@ def fetch(name: str, patterns: list[str]) -> Json:
     return {"folder": str(Path(folder).absolute())}
 
 
+def function_of(tool: Any) -> Json:
+    """Of a tool or a call, with or without OpenAI's wrapping."""
+    function = tool.get("function", tool) if isinstance(tool, dict) else None
+    if not isinstance(function, dict) or not isinstance(function.get("name"), str):
+        raise Refusal("a tool, or a call of one, has no `name`")
+    return function
+
+
+def require_named(tools: list[Any] | None, what: str, rendered: str) -> None:
+    """A template that knows no tools leaves them and their calls out without a word."""
+    for tool in tools or []:
+        name = function_of(tool)["name"]
+        if name not in rendered and json.dumps(name) not in rendered:
+            raise Refusal(f"the chat template leaves out {what} `{name}`; use one that knows tools")
+
+
 def check_tool_calls(reply: Json, rendered: str) -> None:
-    """A template that knows no tools leaves calls out without a word."""
-    for call in reply.get("tool_calls") or []:
-        function = call.get("function", call) if isinstance(call, dict) else None
-        name = function.get("name") if isinstance(function, dict) else None
-        if not isinstance(name, str):
-            raise Refusal("a tool call has no `name`")
-        if name not in rendered:
-            raise Refusal(f"the chat template leaves out the call of `{name}`; use one that knows tools")
+    require_named(reply.get("tool_calls"), "the call of", rendered)
 
 
 class ChatTemplate:
@@ -96,6 +107,30 @@ class ChatTemplate:
             return str(self.tokenizer.apply_chat_template(messages, tokenize=False, **options))
         except Exception as error:
             raise Refusal(f"the chat template rejects the conversation: {summary(error)}") from error
+
+    @functools.cached_property
+    def takes_arguments_as_text(self) -> bool:
+        arguments = json.dumps({PLACEHOLDER: 1})
+        call = {"id": "123456789", "type": "function", "function": {"name": "f", "arguments": arguments}}
+        reply = {"role": "assistant", "content": "", "tool_calls": [call]}
+        try:
+            return arguments in self.render([{"role": "user", "content": "Hello"}, reply])
+        except Refusal:
+            return False
+
+    def render_row(self, messages: list[Json], tools: Any, **options: Any) -> str:
+        """First unpacks, in place, arguments that are JSON text, if the template would quote them again."""
+        for call in (call for message in messages for call in message.get("tool_calls") or []):
+            function = function_of(call)
+            if not isinstance(function.get("arguments"), str) or self.takes_arguments_as_text:
+                continue
+            try:
+                function["arguments"] = json.loads(function["arguments"] or "{}")
+            except (ValueError, RecursionError) as error:
+                raise Refusal(f"the arguments of `{function['name']}` are not JSON: {error}") from error
+        text = self.render(messages, tools=tools, **options)
+        require_named(tools, "the tool", text)
+        return text
 
     def frames(self, messages: list[Json], tools: Any) -> list[str]:
         """The text before, between and after the replies."""
@@ -219,7 +254,7 @@ class Encoder:
         if "text" in item:
             return item["context"] + item["text"], None
         self.template = self.template or ChatTemplate(self.tokenizer)
-        text = self.template.render(item["messages"], tools=item["tools"])
+        text = self.template.render_row(item["messages"], item["tools"])
         if not replies_only:
             return text, None
         if not self.tokenizer.is_fast:
@@ -232,7 +267,7 @@ class Encoder:
             return self.document_part({**item, "is_last": False}, self.ids(item["text"]))
         self.template = self.template or ChatTemplate(self.tokenizer)
         messages = item.get("messages") or [{"role": "user", "content": item["text"]}]
-        return self.ids(self.template.render(messages, tools=item.get("tools"), add_generation_prompt=True))
+        return self.ids(self.template.render_row(messages, item.get("tools"), add_generation_prompt=True))
 
     def document_part(self, item: Json, ids: list[int]) -> list[int]:
         """Removes the ids of the context, and marks the start and the end of the document."""
@@ -246,6 +281,30 @@ class Encoder:
         return ids
 
 
+def marked_encoding(file: Path) -> str | None:
+    """The encoding of a text file that starts with a byte order mark."""
+    if file.suffix not in (".json", ".jinja", ".txt") or not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        start = stream.read(3)
+    if start == codecs.BOM_UTF8:
+        return "utf-8-sig"
+    return "utf-16" if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else None
+
+
+def in_plain_utf8(folder: Path, scratch: Path) -> Path:
+    """The folder, or a likeness of it in `scratch` whose files transformers reads rightly."""
+    encodings = {file: marked_encoding(file) for file in folder.absolute().iterdir()}
+    if not any(encodings.values()):
+        return folder
+    for file, encoding in encodings.items():
+        if encoding:
+            (scratch / file.name).write_text(file.read_text(encoding), "utf-8")
+        else:
+            (scratch / file.name).symlink_to(file)
+    return scratch
+
+
 def load_tokenizer(folder: str | None) -> Any:
     """Without a folder it is `bytes`."""
     import tokenizers
@@ -257,9 +316,10 @@ def load_tokenizer(folder: str | None) -> Any:
         wrap: Any = transformers.PreTrainedTokenizerFast
         return wrap(tokenizer_object=tokenizers.Tokenizer(model))
     try:
-        return transformers.AutoTokenizer.from_pretrained(
-            folder, local_files_only=True, trust_remote_code=False
-        )
+        with tempfile.TemporaryDirectory() as scratch:
+            return transformers.AutoTokenizer.from_pretrained(
+                in_plain_utf8(Path(folder), Path(scratch)), local_files_only=True, trust_remote_code=False
+            )
     except Exception as error:
         raise Refusal(f"cannot load the tokenizer in {folder}: {summary(error)}") from error
 

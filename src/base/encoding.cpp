@@ -13,6 +13,8 @@ using namespace std::string_view_literals;
 std::string_view refused_encoding(std::string_view text) {
   if (text.starts_with("\xff\xfe\0\0"sv) || text.starts_with("\0\0\xfe\xff"sv)) return "UTF-32";
   if (text.size() < 4 || text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) return "";
+  if (text[0] != 0 && text.substr(1, 3) == "\0\0\0"sv) return "UTF-32LE";
+  if (text.starts_with("\0\0\0"sv) && text[3] != 0) return "UTF-32BE";
   if (text[0] != 0 && text[1] == 0 && text[3] == 0) return "UTF-16LE";
   if (text[0] == 0 && text[1] != 0 && text[2] == 0) return "UTF-16BE";
   return "";
@@ -45,6 +47,10 @@ Encoding take_encoding(std::string_view& start, const std::string& file) {
   if (const std::string_view name = refused_encoding(start); !name.empty()) {
     throw InputError("{0} is in {1}; save it as UTF-8, or convert it with `iconv -f {1} -t UTF-8`",
                      file, name);
+  }
+  if (start.starts_with(kGzipMark)) throw InputError("{} is gzipped; unpack it first", file);
+  if (start.starts_with(kLfsPointerStart)) {
+    throw InputError("{} is a Git LFS pointer; fetch the real file with `git lfs pull`", file);
   }
   if (take_mark(start, "\xff\xfe")) return Encoding::utf16_little;
   if (take_mark(start, "\xfe\xff")) return Encoding::utf16_big;

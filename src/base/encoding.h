@@ -13,10 +13,13 @@
 namespace lockstep {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kGzipMark = "\x1f\x8b";
+constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 
 enum class Encoding : uint8_t { utf8, utf16_little, utf16_big };
 
-/// Takes any byte order mark off the start of a file. Refuses UTF-32, and UTF-16 without a mark.
+/// Takes any byte order mark off the start of a file. Refuses UTF-32, UTF-16 without a mark, and
+/// what only stands for a text.
 Encoding take_encoding(std::string_view& start, const std::string& file);
 
 /// Takes all of `bytes` but a last UTF-16 character that is not whole. UTF-8 is not checked.

@@ -94,8 +94,10 @@ int show_dry_run(const LaunchFlags& flags, const jobs::Job& job, const jobs::Out
 
 /// Shows what deserves a look before the cluster's time is spent, or throws the errors.
 void refuse_or_warn(const Findings& findings, bool is_unreadable) {
-  const auto is_absence = [](const Finding& finding) { return finding.code == jobs::kAbsentInput; };
-  if (is_unreadable || std::ranges::any_of(findings.all(), is_absence)) {
+  const auto is_of_input = [](const Finding& finding) {
+    return finding.code == jobs::kAbsentInput || finding.code == "bad-data";
+  };
+  if (is_unreadable || std::ranges::any_of(findings.all(), is_of_input)) {
     findings.throw_if_errors<InputError>();
   }
   findings.throw_if_errors<Error>();

@@ -4,10 +4,12 @@
 #include <torch/csrc/api/include/torch/version.h>
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cstdio>
 #include <exception>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/prepare.h"
 #include "launch/program.h"
@@ -22,6 +24,29 @@ std::string describe_version() {
   return fmt::format("lockstep {}\nLibTorch {}, {} CUDA\ntasks: {}", LOCKSTEP_VERSION,
                      TORCH_VERSION, at::Context::hasCUDART() ? "with" : "without",
                      fmt::join(lockstep::task_names(), ", "));
+}
+
+/// CLI11 would read 010 as 8.
+void read_integers_as_decimal(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    const std::string type = option->get_type_name();
+    if (!type.starts_with("INT") && !type.starts_with("UINT")) continue;
+    option->transform([](std::string text) {
+      while (text.size() > 1 && text.front() == '0') text.erase(0, 1);
+      return text;
+    });
+  }
+  for (CLI::App* child : command.get_subcommands({})) read_integers_as_decimal(*child);
+}
+
+void require_known_command(const CLI::App& app, const std::vector<std::string>& arguments) {
+  if (arguments.empty() || arguments.front().starts_with('-')) return;
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  if (std::ranges::count(names, arguments.front()) > 0) return;
+  const std::string hint = lockstep::did_you_mean(arguments.front(), names);
+  throw lockstep::InputError("there is no command '{}'{}", arguments.front(),
+                             hint.empty() ? "; `lockstep --help` lists them" : hint);
 }
 
 int run(int argc, char** argv) {
@@ -44,6 +69,8 @@ int run(int argc, char** argv) {
   lockstep::add_convert_command(app);
   lockstep::add_inspect_command(app, invocation);
   lockstep::add_completion_command(app);
+  read_integers_as_decimal(app);
+  require_known_command(app, invocation.arguments);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

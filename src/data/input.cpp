@@ -4,6 +4,7 @@
 #include <array>
 #include <cctype>
 #include <ranges>
+#include <set>
 
 #include "base/error.h"
 #include "base/text.h"
@@ -44,6 +45,18 @@ InputFile file_at(const Path& path) {
   throw InputError("cannot tell from its name what {} holds; give {}", path.string(), kAccepted);
 }
 
+/// `gunzip -k` leaves the same data twice.
+std::vector<InputFile> each_once(std::vector<InputFile> files) {
+  std::set<Path> paths;
+  for (const InputFile& file : files) paths.insert(file.path);
+  for (const Path& path : paths) {
+    if (!paths.contains(path.string() + ".gz")) continue;
+    throw InputError("both {0} and {0}.gz would be read; remove one, or choose with a pattern",
+                     path.string());
+  }
+  return files;
+}
+
 std::vector<InputFile> files_matching(const std::string& pattern) {
   if (pattern.find("**") != std::string::npos) {
     throw InputError("{}: `**` does not search subfolders; write one `*/` for each level", pattern);
@@ -62,7 +75,8 @@ std::vector<InputFile> files_matching(const std::string& pattern) {
 
 bool is_about_the_data(const Path& path) {
   const std::string name = lower_case(path.stem());
-  return name == "readme" || name == "license" || name == "licence";
+  const bool is_prose = format_of(path).value_or(FileFormat::text) == FileFormat::text;
+  return is_prose && (name == "readme" || name == "license" || name == "licence");
 }
 
 /// The split that a word of the file's name says that it is, or nothing.
@@ -72,7 +86,9 @@ std::string_view split_of(const InputFile& file) {
   std::string words = ' ' + lower_case(file.path.filename());
   std::ranges::replace_if(words, [](uint8_t letter) { return std::islower(letter) == 0; }, ' ');
   const auto found = std::ranges::find_if(kSplits, [&](std::string_view split) {
-    return words.find(fmt::format(" {} ", split)) != std::string::npos;
+    return std::ranges::any_of(std::array{"", "set", "data", "ing"}, [&](const char* ending) {
+      return words.find(fmt::format(" {}{} ", split, ending)) != std::string::npos;
+    });
   });
   return found != kSplits.end() ? *found : "";
 }
@@ -108,7 +124,7 @@ std::vector<InputFile> files_in(const Path& folder) {
 Input find_input(const std::string& name) {
   if (name.empty()) throw InputError("the path of the data is empty; give {}", kAccepted);
   const Path path = name;
-  if (is_pattern(name)) return {InputKind::files, path, files_matching(name)};
+  if (is_pattern(name)) return {InputKind::files, path, each_once(files_matching(name))};
   if (is_prepared_folder(path)) return {InputKind::prepared, path};
   if (fs::exists(path) && !fs::is_directory(path) && !fs::exists(idx_file(path))) {
     if (ends_in(path, {".bin", ".idx"})) return {InputKind::corpus, Path(path).replace_extension()};
@@ -116,7 +132,7 @@ Input find_input(const std::string& name) {
   }
   if (fs::exists(idx_file(path)) || fs::exists(bin_file(path))) return {InputKind::corpus, path};
   if (!fs::exists(path)) fail_as_missing(path);
-  return {InputKind::files, path, files_in(path)};
+  return {InputKind::files, path, each_once(files_in(path))};
 }
 
 }  // namespace lockstep::data

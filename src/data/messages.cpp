@@ -54,29 +54,6 @@ std::string text_of(const Json& content) {
   return text;
 }
 
-Json message_of(const Json& written) {
-  const bool is_share_gpt = written.contains("from");
-  const char* role_key = is_share_gpt ? "from" : "role";
-  const char* content_key = is_share_gpt ? "value" : "content";
-  const bool has_content = written.contains(content_key) && !written[content_key].is_null();
-  if (!written.contains(role_key) || (!has_content && !written.contains("tool_calls"))) {
-    throw InputError("a message needs `role` and `content`, or `from` and `value`: {:.60}",
-                     written.dump());
-  }
-  Json message = {{"role", role_of(written[role_key])},
-                  {"content", has_content ? text_of(written[content_key]) : ""}};
-  for (const auto& entry : written.items()) {
-    const bool is_extra = entry.key() != role_key && entry.key() != content_key;
-    if (is_extra && !entry.value().is_null()) message.emplace(entry.key(), Json(entry.value()));
-  }
-  return message;
-}
-
-Json turns_of(const Json& value, std::string_view role) {
-  if (value.is_array()) return messages_of(value);
-  return Json::array({{{"role", role}, {"content", text_of(value)}}});
-}
-
 /// Tables often hold a nested list as its JSON text.
 Json list_of(const Json& value, std::string_view what) {
   if (value.is_string()) check_json_limits(value.get_ref<const std::string&>(), kMostOrderedKeys);
@@ -85,6 +62,49 @@ Json list_of(const Json& value, std::string_view what) {
                   : value;
   if (!list.is_array()) throw InputError("expected a list of {}, not {:.60}", what, value.dump());
   return list;
+}
+
+/// 0 or 1.
+int weight_of(const Json& written) {
+  if (written == 0 || written == false) return 0;
+  if (written == 1 || written == true) return 1;
+  throw InputError("a reply has the weight {:.40}; use 0 for no target, or 1", written.dump());
+}
+
+Json message_of(const Json& written) {
+  const auto has = [&](const char* key) {
+    return written.contains(key) && !written[key].is_null();
+  };
+  if (has("function_call")) {
+    throw InputError(
+        "a message has `function_call`, which chat templates do not read; write it as "
+        "`tool_calls`, and the row's `functions` as `tools`");
+  }
+  const bool is_share_gpt = written.contains("from");
+  const char* role_key = is_share_gpt ? "from" : "role";
+  const char* content_key = is_share_gpt ? "value" : "content";
+  const bool has_content = has(content_key);
+  const Json calls = has("tool_calls") ? tools_of(written["tool_calls"]) : Json();
+  if (!written.contains(role_key) || (!has_content && calls.is_null())) {
+    throw InputError("a message needs `role` and `content`, or `from` and `value`: {:.60}",
+                     written.dump());
+  }
+  Json message = {{"role", role_of(written[role_key])},
+                  {"content", has_content ? text_of(written[content_key]) : ""}};
+  for (const auto& entry : written.items()) {
+    const bool is_extra =
+        entry.key() != role_key && entry.key() != content_key && entry.key() != "tool_calls";
+    if (is_extra && !entry.value().is_null()) message.emplace(entry.key(), Json(entry.value()));
+  }
+  if (!calls.is_null()) message["tool_calls"] = calls;
+  if (has("weight") && message["role"] == "assistant")
+    message["weight"] = weight_of(written["weight"]);
+  return message;
+}
+
+Json turns_of(const Json& value, std::string_view role) {
+  if (value.is_array()) return messages_of(value);
+  return Json::array({{{"role", role}, {"content", text_of(value)}}});
 }
 
 }  // namespace
@@ -106,8 +126,12 @@ Json exchange_of(const Json& prompt, const Json& completion) {
 
 void add_system_prompt(Json& messages, const Json& prompt) {
   const std::string text = text_of(prompt);
-  if (text.empty() || messages.empty() || messages.front()["role"] == "system") return;
-  messages.insert(messages.begin(), Json{{"role", "system"}, {"content", text}});
+  if (text.empty() || messages.empty()) return;
+  if (messages.front()["role"] != "system") {
+    messages.insert(messages.begin(), Json{{"role", "system"}, {"content", text}});
+  } else if (messages.front()["content"] == "") {
+    messages.front()["content"] = text;
+  }
 }
 
 Json tools_of(const Json& tools) {

@@ -15,7 +15,7 @@ Json exchange_of(const Json& prompt, const Json& completion);
 /// Puts the prompt in front, unless it is empty or the messages have their own.
 void add_system_prompt(Json& messages, const Json& prompt);
 
-/// A list of tools, from the list or its JSON text. Null when there are none.
+/// A list of tools or of calls, from the list or its JSON text. Null when there are none.
 Json tools_of(const Json& tools);
 
 /// Whether the message is a reply that is to be trained on.

@@ -110,7 +110,7 @@ void Tokenizer::use_chat_template(const Path& file) {
   constexpr size_t kMostBytes = size_t{1} << 20;
   if (!is_regular_file(file)) {
     throw InputError(
-        "there is no chat template at {}; name a Jinja file, or none for the "
+        "there is no chat template at {}; name a Jinja file, or leave the setting out for the "
         "tokenizer's own",
         file.string());
   }

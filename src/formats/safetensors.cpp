@@ -12,6 +12,7 @@
 #include <tuple>
 #include <utility>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "base/json_text.h"
 #include "formats/byte_cursor.h"
@@ -110,7 +111,7 @@ std::span<const std::byte> header_of(std::span<const std::byte> file) {
     throw InputError("it has only {} bytes, so it is truncated; fetch it again", file.size());
   }
   const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
-  if (text.starts_with("version https://git-lfs")) {
+  if (text.starts_with(kLfsPointerStart)) {
     throw InputError("it is a Git LFS pointer; fetch the real file with `git lfs pull`");
   }
   const auto length = number_at<uint64_t>(file, 0);

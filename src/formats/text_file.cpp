@@ -1,18 +1,12 @@
 #include "formats/text_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 
 #include "base/error.h"
 
 namespace lockstep {
 
-TextFile::TextFile(Path path)
-    : path_(std::move(path)), file_(gzopen(path_.c_str(), "rbe"), gzclose) {
-  if (!file_) {
-    throw InputError("cannot read {}: {}", path_.string(), system_cause());
-  }
+TextFile::TextFile(Path path) : path_(std::move(path)), file_(path_) {
   read_block();
   std::string_view start = undecoded_;
   encoding_ = take_encoding(start, path_.string());
@@ -30,8 +24,14 @@ std::string_view TextFile::peek(size_t count) {
 
 std::string_view TextFile::take(size_t count) {
   const std::string_view taken = std::string_view(text_).substr(taken_, count);
-  const size_t valid = valid_utf8_prefix(taken);
+  const size_t valid = valid_utf8_prefix(taken.substr(0, taken.find('\0')));
   line_ += std::ranges::count(taken.substr(0, valid), '\n');
+  if (valid < taken.size() && taken[valid] == 0) {
+    throw InputError(
+        "{}:{}: a zero byte is no text; if the file, or this part of it, is in UTF-16, convert "
+        "that to UTF-8, and otherwise remove such bytes with `tr -d '\\0'`",
+        path_.string(), line_);
+  }
   if (valid < taken.size()) {
     throw InputError(
         "{}:{}: the byte 0x{:02x} is not UTF-8; save the file as UTF-8, or convert it, as with "
@@ -43,20 +43,11 @@ std::string_view TextFile::take(size_t count) {
 }
 
 bool TextFile::read_block() {
-  constexpr unsigned kBlockBytes = 1 << 18;
-  if (gzeof(file_.get()) != 0) return false;
-  const size_t before = undecoded_.size();
-  undecoded_.resize(before + kBlockBytes);
-  const int count = gzread(file_.get(), &undecoded_[before], kBlockBytes);
-  // A file that is cut short is reported only here, and not by the count.
-  int status = Z_OK;
-  const char* path_and_cause = gzerror(file_.get(), &status);
-  if (status == Z_ERRNO) throw InputError("cannot read {}", path_and_cause);
-  if (status != Z_OK) {
-    throw InputError("cannot unpack {}; it is cut short or damaged, so fetch it again",
-                     path_and_cause);
-  }
-  undecoded_.resize(before + count);
+  constexpr size_t kBlockBytes = size_t{1} << 18;
+  if (is_all_read_) return false;
+  const std::string block = file_.read(kBlockBytes);
+  is_all_read_ = block.size() < kBlockBytes;
+  undecoded_ += block;
   return true;
 }
 
@@ -64,7 +55,7 @@ void TextFile::decode() {
   std::string_view rest = undecoded_;
   text_ += take_as_utf8(rest, encoding_, path_.string());
   undecoded_.erase(0, undecoded_.size() - rest.size());
-  if (!undecoded_.empty() && gzeof(file_.get()) != 0) {
+  if (!undecoded_.empty() && is_all_read_) {
     throw InputError("{}: its UTF-16 text is cut short", path_.string());
   }
 }

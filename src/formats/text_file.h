@@ -2,14 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "base/encoding.h"
 #include "base/files.h"
-
-struct gzFile_s;
+#include "formats/unpacked_file.h"
 
 namespace lockstep {
 
@@ -36,7 +34,8 @@ class TextFile {
   void decode();
 
   Path path_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
+  UnpackedFile file_;
+  bool is_all_read_ = false;
   Encoding encoding_ = Encoding::utf8;
   std::string undecoded_;
   std::string text_;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/encoding.h"
 #include "base/error.h"
 #include "mlperf/python_json.h"
 
@@ -93,7 +94,7 @@ Log parse_log(std::string_view text, std::string file) {
 
 Log read_log(const Path& path) {
   constexpr size_t kMostLogBytes = size_t{1} << 30;
-  return parse_log(read_file(path, kMostLogBytes), path.string());
+  return parse_log(read_text_file(path, kMostLogBytes), path.string());
 }
 
 std::string to_python_json(const Json& value) {

@@ -60,6 +60,7 @@ Node with_ancestors(Node document, std::vector<Path> chain, Findings& findings) 
         "{}: not a recipe: expected a map of settings, such as 'train: {{steps: 100}}'",
         chain.back().string());
   }
+  std::erase_if(document.children, [](const Node& entry) { return entry.key.starts_with("x-"); });
   const Node* found = document.find("extends");
   if (found == nullptr) return document;
   const Node extends = *found;

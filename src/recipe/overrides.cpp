@@ -36,6 +36,11 @@ Node parse_value(const std::string& key, std::string_view text, Findings& findin
     throw InputError("{}; quote text that has YAML's punctuation, as in '[\"*norm*\"]'",
                      failure.what());
   }
+  if (value.kind == Node::Kind::scalar && text.find(" #") != std::string_view::npos &&
+      value.written.find(" #") == std::string::npos) {
+    throw InputError("' #' starts a comment in YAML; quote the value, as in '{}=\"{}\"'", key,
+                     text);
+  }
   assign_place(value, {kCommandLine});
   assign_keys(value, key);
   expand_variables(value, findings);

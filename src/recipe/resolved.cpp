@@ -15,12 +15,14 @@ them: `LOCKSTEP_UPDATE_DOCS=1 build/tests/recipe_test` rewrites it.
 | Write | Meaning |
 |---|---|
 | `extends: base.yaml` | Starts from that recipe, found relative to this file. Maps merge, and other values replace. All other relative paths start at the working folder. |
-| `${NAME}`, `${NAME:default}` | An environment variable. One that is unset and has no default is an error. `$${` is a literal `${`. Inside `[…]` or `{…}` put the reference in quotes; it can still give a number. |
+| `${NAME}`, `${NAME:default}` | An environment variable. One that is unset and has no default is an error, and so is an empty one as a whole value. `$${` is a literal `${`. Inside `[…]` or `{…}` put the reference in quotes; it can still give a number. |
+| `~/data` | Starts in the home folder. |
 | `train.steps=50` after the recipe | An override. Its value is YAML: a list replaces, and a map sets each of its keys. |
 | `null` | Clears a key or a section, back to its default. |
 | `1e-4`, `1.e-6`, `8_000` | Numbers. Quoted text is never a number. |
 
-Anchors, aliases and merge keys work. Of duplicate keys the last wins, with a warning. One file may
+Anchors, aliases and merge keys work; a top-level key that starts with `x-` only holds anchors.
+Of duplicate keys the last wins, with a warning. One file may
 not set both `train.steps` and `train.epochs`, but a later file or an override of one supersedes the
 other; likewise `schedule.warmup_steps` and `schedule.warmup_ratio`, and `eval.every` and
 `eval.every_samples`. A key that is changed from its default and has no effect is reported.

@@ -12,12 +12,31 @@
 namespace lockstep {
 namespace {
 
+/// A folder that exists means itself, whatever its name holds.
+std::string with_literal_folders(const Path& pattern) {
+  Path literal;
+  Path escaped;
+  for (const Path& part : pattern) {
+    literal /= part;
+    std::error_code absent;
+    const bool is_there = is_directory(literal, absent);
+    std::string name;
+    for (const char letter : part.string()) {
+      if (is_there && std::string_view("*?[\\").find(letter) != std::string_view::npos)
+        name += '\\';
+      name += letter;
+    }
+    escaped /= name;
+  }
+  return escaped;
+}
+
 std::vector<Path> matches_of(const std::string& pattern) {
   const auto is_fatal = [](const char* /*folder*/, int cause) -> int {
     return cause != ENOENT && cause != ENOTDIR;
   };
   glob_t found{};
-  const int status = glob(pattern.c_str(), GLOB_NOSORT, is_fatal, &found);
+  const int status = glob(with_literal_folders(pattern).c_str(), GLOB_NOSORT, is_fatal, &found);
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&found, globfree);
   if (status == GLOB_NOMATCH) return {};
   if (status != 0) throw InputError("cannot search for {}: a folder is unreadable", pattern);

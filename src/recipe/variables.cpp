@@ -30,7 +30,8 @@ std::optional<size_t> reference_length(std::string_view text) {
 /// Expands the text of one value. Each function returns nothing once it has reported an error.
 class Expander {
  public:
-  Expander(Origin origin, Findings& findings) : origin_(std::move(origin)), findings_(findings) {}
+  Expander(std::string_view value, Origin origin, Findings& findings)
+      : value_(value), origin_(std::move(origin)), findings_(findings) {}
 
   std::optional<std::string> expand(std::string_view text) {
     std::string result;
@@ -61,8 +62,19 @@ class Expander {
     if (name.empty() || name.find_first_not_of(kNameLetters) != std::string::npos) {
       return malformed(reference);
     }
-    if (const char* value = std::getenv(name.c_str())) return value;
-    if (name.size() < inside.size()) return expand_default(name, inside.substr(name.size() + 1));
+    const bool has_default = name.size() < inside.size();
+    const std::string_view fallback = has_default ? inside.substr(name.size() + 1) : "";
+    if (const char* value = std::getenv(name.c_str())) {
+      const bool is_null_unusual = !has_default || !typed_scalar(fallback).is_null();
+      if (*value == 0 && reference == value_ && is_null_unusual) {
+        return refuse(name, "is empty; give it a value, such as null, or unset it");
+      }
+      if (std::string_view(value).ends_with('\r')) {
+        return refuse(name, "ends in a carriage return; save the file that sets it with LF");
+      }
+      return value;
+    }
+    if (has_default) return expand_default(name, fallback);
     findings_.error("unset-variable", origin_,
                     fmt::format("the environment variable {0} is not set; set it, or give a "
                                 "default, as in ${{{0}:default}}",
@@ -80,6 +92,12 @@ class Expander {
     return expand(text);
   }
 
+  std::nullopt_t refuse(const std::string& name, std::string_view fault) {
+    findings_.error("bad-variable", origin_,
+                    fmt::format("the environment variable {} {}", name, fault));
+    return std::nullopt;
+  }
+
   std::nullopt_t malformed(std::string_view text) {
     findings_.error("bad-variable", origin_,
                     fmt::format("'{}' is neither ${{NAME}} nor ${{NAME:default}}; write $${{ for "
@@ -88,6 +106,7 @@ class Expander {
     return std::nullopt;
   }
 
+  std::string_view value_;
   Origin origin_;
   Findings& findings_;
 };
@@ -97,8 +116,9 @@ class Expander {
 void expand_variables(Node& node, Findings& findings) {
   for (Node& child : node.children) expand_variables(child, findings);
   if (!node.scalar.is_string()) return;
-  const auto text = node.scalar.get<std::string>();
-  const auto expanded = Expander(node.origin, findings).expand(text);
+  auto text = node.scalar.get<std::string>();
+  if (text.starts_with("~/")) text.replace(0, 1, "${HOME}");
+  const auto expanded = Expander(text, node.origin, findings).expand(text);
   if (!expanded || reference_length(text) == text.size()) {
     assign_typed(node, expanded.value_or("null"));
   } else {

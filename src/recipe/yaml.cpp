@@ -44,7 +44,8 @@ std::string likely_cause(std::string_view text) {
   const std::initializer_list<std::pair<std::string_view, std::string_view>> suspects{
       {"```", "a Markdown fence; remove it"},
       {"\n\t", "a tab; indent with spaces"},
-      {"\u00A0", "a no-break space; use an ordinary one"}};
+      {"\u00A0", "a no-break space; use an ordinary one"},
+      {":\\", "a backslash, which starts an escape in double quotes; use single ones"}};
   for (const auto& [bytes, cause] : suspects) {
     const size_t at = text.find(bytes);
     if (at == std::string_view::npos) continue;
@@ -52,6 +53,17 @@ std::string likely_cause(std::string_view text) {
                        cause);
   }
   return "";
+}
+
+/// What is wrong with a key that YAML accepts, and that nobody can have meant.
+std::optional<std::string_view> fault_of_key(const Node& entry) {
+  const auto has = [&](std::string_view part) { return entry.key.find(part) != std::string::npos; };
+  if (has("\u00A0")) return "has a no-break space; use an ordinary one";
+  if (has(kByteOrderMark) || has("\u200B")) return "has an invisible character; type it again";
+  if (entry.kind == Node::Kind::null && (has(":") || has("="))) {
+    return "is a key without a value; write `key: value`, with a space after the colon";
+  }
+  return std::nullopt;
 }
 
 class TreeBuilder final : public YAML::EventHandler {
@@ -205,6 +217,9 @@ class TreeBuilder final : public YAML::EventHandler {
     if (entry.key == kMergeKey) {
       inherit(map, entry);
       return;
+    }
+    if (const auto fault = fault_of_key(entry)) {
+      refuse(entry.origin.place, fmt::format("'{}' {}", entry.key, *fault));
     }
     if (const Node* earlier = map.node.find(entry.key)) {
       findings_.warning("duplicate-key", {current_key(), entry.origin.place},

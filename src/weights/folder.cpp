@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/encoding.h"
 #include "base/error.h"
+#include "base/json_text.h"
 #include "formats/hub.h"
 
 namespace lockstep {
@@ -38,7 +40,11 @@ Texts read_companions(const std::vector<Path>& folders) {
     }
   }
   Texts texts;
-  for (const auto& [name, file] : files) texts[name] = read_file(file);
+  for (const auto& [name, file] : files) {
+    // transformers reads only plain UTF-8.
+    const bool is_binary = file.extension() == ".model";
+    texts[name] = is_binary ? read_file(file) : read_text_file(file, kMostJsonBytes);
+  }
   return texts;
 }
 

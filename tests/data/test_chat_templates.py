@@ -98,6 +98,28 @@ def test_other_refusals_name_their_cause():
     assert "leaves out the call of `add`" in encode(toy_tokenizer(CHATML), calling)["error"]
 
 
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "{{ arguments | tojson }}",
+        "{{ '' + arguments }}",
+        "{ {%- for key, value in arguments.items() %}{{ key | tojson }}: {{ value }}{% endfor -%} }",
+    ],
+    ids=["quoting", "joining", "walking"],
+)
+def test_openais_arguments_are_trained_as_the_model_should_write_them(spelling):
+    calls = "{% for call in m.tool_calls %}{% set arguments = call.function.arguments %}"
+    calls += "{{ call.function.name }} " + spelling + "{% endfor %}"
+    tokenizer = toy_tokenizer(CHATML.replace("{{ m.content }}", "{{ m.content }}" + calls))
+    call = {"type": "function", "function": {"name": "add", "arguments": '{"x": 1}'}}
+    assert targets(tokenizer, conversation("", "five", tool_calls=[call]))[0] == 'add {"x": 1}<|im_end|>'
+
+
+def test_tools_that_the_template_leaves_out_are_refused():
+    row = {"messages": conversation("four", "five"), "tools": [{"function": {"name": "add"}}]}
+    assert "leaves out the tool `add`" in Encoder(toy_tokenizer(CHATML)).encode([row], True)[0]["error"]
+
+
 def test_generation_tags_decide_where_the_replies_are():
     tagged = "{% if m.role == 'assistant' %}{% generation %}{{ m.content | upper }}{% endgeneration %}"
     tokenizer = toy_tokenizer("{% for m in messages %}" + tagged + "{% endif %}</s>{% endfor %}")

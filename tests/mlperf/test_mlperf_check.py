@@ -1,5 +1,6 @@
 """`lockstep mlperf check` against MLCommons' checker. Both take the installed package's rules."""
 
+import gzip
 import json
 import os
 import random
@@ -82,3 +83,11 @@ def test_a_failure_names_the_line_the_value_and_the_rule(logs, tmp_path):
     assert f"{log}:{records.index(beta) + 2}: error: opt_adamw_beta_2: the value 0.999 fails" in report
     assert "`v['value'] == 0.95` (closed_flux1.yaml:" in report
     assert "absent.txt" in lockstep("mlperf", "check", tmp_path / "absent.txt", status=2).stderr
+
+
+def test_a_log_in_utf_16_is_read_and_a_gzipped_one_is_no_failed_run(logs, tmp_path):
+    log = tmp_path / "log.txt"
+    log.write_text(logs[0].read_text(), "utf-16")
+    assert check(log, status=0)["passed"]
+    log.write_bytes(gzip.compress(logs[0].read_bytes()))
+    assert "is gzipped" in lockstep("mlperf", "check", log, status=2).stderr

@@ -25,7 +25,12 @@ namespace {
 
 Path config_to_place(const Path& path) {
   if (!std::filesystem::is_directory(path)) {
-    return path.extension() == ".safetensors" ? path.parent_path() / kConfigFile : path;
+    if (path.extension() == ".safetensors") return path.parent_path() / kConfigFile;
+    if (lower_case(path.extension()) == ".json" || !std::filesystem::exists(path)) return path;
+    throw InputError(
+        "{} is no model, config or tokenised data; for text, inspect what `lockstep "
+        "prepare text` makes of it, and for a recipe use `lockstep check`",
+        path.string());
   }
   Path own = flux::transformer_folder(path) / kConfigFile;
   if (std::filesystem::exists(own)) return own;

@@ -173,6 +173,13 @@ void ConfigReader::report_unread(const Node* written, std::string_view family) c
     if (written_entry(key) == nullptr || !has(key)) continue;
     findings_.warning("no-effect", origin_of(key), "has no effect: " + reason);
   }
+  // Any key may be cleared, but one that is nearly a known key is more likely a slip.
+  for (const Node& entry : map_.children) {
+    const bool is_cleared = entry.kind == Node::Kind::null && written_entry(entry.key) != nullptr;
+    if (!is_cleared || asked_.contains(entry.key)) continue;
+    const std::string hint = did_you_mean(entry.key, {asked_.begin(), asked_.end()});
+    if (!hint.empty()) findings_.warning("no-effect", entry.origin, "has no effect" + hint);
+  }
   std::vector<std::string> unused;
   for (const Node* entry : unread()) {
     if (written_entry(entry->key) == nullptr) {

@@ -55,6 +55,11 @@ def function_of(tool: Any) -> Json:
     return function
 
 
+def is_built_in(tool: Any) -> bool:
+    """Such as {"type": "code_interpreter"}, which has no name to look for."""
+    return not isinstance(tool, dict) or not (tool.get("function") or tool.get("name"))
+
+
 def require_named(tools: list[Any] | None, what: str, rendered: str) -> None:
     """A template that knows no tools leaves them and their calls out without a word."""
     for tool in tools or []:
@@ -129,7 +134,8 @@ class ChatTemplate:
             except (ValueError, RecursionError) as error:
                 raise Refusal(f"the arguments of `{function['name']}` are not JSON: {error}") from error
         text = self.render(messages, tools=tools, **options)
-        require_named(tools, "the tool", text)
+        functions = [tool for tool in tools or [] if not is_built_in(tool)]
+        require_named(functions, "the tool", text)
         return text
 
     def frames(self, messages: list[Json], tools: Any) -> list[str]:

@@ -97,7 +97,7 @@ void write_atomically(const Path& path, std::string_view content) {
 
 void publish(const Path& from, const Path& to) {
   // A folder cannot be renamed over another, so the old one steps aside until the new one is there.
-  const Path replaced = to.string() + ".replaced";
+  const Path replaced = to.string() + ".lockstep-replaced";
   const bool is_folder = std::filesystem::is_directory(from);
   if (is_folder) sync_folder(from);
   if (is_folder && std::filesystem::exists(to)) {

@@ -24,6 +24,7 @@ struct CheckFlags : RecipeFlags {
 
 /// A slip of the hand must not cost the recipe.
 void require_replaceable(const Path& page) {
+  if (page.empty()) throw InputError("--html needs the name of a file, such as check.html");
   if (!exists(page) || page.extension() == ".html" || page.extension() == ".htm") return;
   if (is_regular_file(page) && file_size(page) == 0) return;
   throw InputError("--html would replace {}, which is no page; name a file that ends in .html",

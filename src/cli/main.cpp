@@ -5,6 +5,7 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdio>
 #include <exception>
 
@@ -32,7 +33,9 @@ void read_integers_as_decimal(CLI::App& command) {
     const std::string type = option->get_type_name();
     if (!type.starts_with("INT") && !type.starts_with("UINT")) continue;
     option->transform([](std::string text) {
-      while (text.size() > 1 && text.front() == '0') text.erase(0, 1);
+      while (text.size() > 1 && text[0] == '0' &&
+             std::isdigit(static_cast<unsigned char>(text[1])) != 0)
+        text.erase(0, 1);
       return text;
     });
   }

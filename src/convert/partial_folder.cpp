@@ -16,7 +16,8 @@ constexpr std::string_view kPartialMark = ".lockstep-draft";
 
 void require_vacant(const Path& destination) {
   namespace fs = std::filesystem;
-  if (!fs::exists(destination) || (fs::is_directory(destination) && fs::is_empty(destination))) {
+  if (!fs::exists(fs::symlink_status(destination)) ||
+      (fs::is_directory(destination) && fs::is_empty(destination))) {
     return;
   }
   throw Error("{} is already there; remove it, or name a new folder", destination.string());
@@ -24,6 +25,7 @@ void require_vacant(const Path& destination) {
 
 /// Through any link, so that the partial folder is on the destination's file system.
 Path real_destination(const Path& destination) {
+  if (destination.empty()) throw InputError("the destination's name is empty; name a new folder");
   const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(destination));
   return real.has_filename() ? real : real.parent_path();
 }
@@ -40,9 +42,11 @@ bool is_mount_point(const Path& folder) {
 PartialFolder::PartialFolder(const Path& destination)
     : destination_(real_destination(destination)), path_(destination_.string() + ".partial") {
   require_vacant(destination_);
-  if (is_mount_point(destination_)) {
-    throw Error("{} is a mount point, which cannot be replaced; name a new folder inside it",
-                destination_.string());
+  if (is_mount_point(destination_) || destination_ == std::filesystem::current_path()) {
+    throw Error(
+        "{} is a mount point or the working folder, which cannot be replaced; name a new "
+        "folder inside it",
+        destination_.string());
   }
   const Path mark = path_ / kPartialMark;
   if (!std::filesystem::exists(mark)) require_vacant(path_);

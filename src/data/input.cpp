@@ -86,7 +86,7 @@ std::string_view split_of(const InputFile& file) {
   std::string words = ' ' + lower_case(file.path.filename());
   std::ranges::replace_if(words, [](uint8_t letter) { return std::islower(letter) == 0; }, ' ');
   const auto found = std::ranges::find_if(kSplits, [&](std::string_view split) {
-    return std::ranges::any_of(std::array{"", "set", "data", "ing"}, [&](const char* ending) {
+    return std::ranges::any_of(std::array{"", "set", "data"}, [&](const char* ending) {
       return words.find(fmt::format(" {}{} ", split, ending)) != std::string::npos;
     });
   });

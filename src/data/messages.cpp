@@ -64,6 +64,12 @@ Json list_of(const Json& value, std::string_view what) {
   return list;
 }
 
+/// Tables fill the rows without a call with empty text, or with nulls.
+bool names_a_function(const Json& call) {
+  const Json name = call.is_object() ? call.value("name", Json()) : call;
+  return !name.is_null() && name != "";
+}
+
 /// 0 or 1.
 int weight_of(const Json& written) {
   if (written == 0 || written == false) return 0;
@@ -75,7 +81,7 @@ Json message_of(const Json& written) {
   const auto has = [&](const char* key) {
     return written.contains(key) && !written[key].is_null();
   };
-  if (has("function_call")) {
+  if (has("function_call") && names_a_function(written["function_call"])) {
     throw InputError(
         "a message has `function_call`, which chat templates do not read; write it as "
         "`tool_calls`, and the row's `functions` as `tools`");

@@ -111,15 +111,15 @@ std::string NonFiniteSearch::conclude(const Groups& groups) const {
 void require_finite_weights(const Plan& plan, const Groups& groups, const ParamStore& store,
                             int64_t step) {
   // A sum needs no temporary, and is rarely wrong.
-  const bool has_fault = std::ranges::any_of(store.shards(), [](const Shard& shard) {
-    return shard.value.defined() && !is_all_finite(shard.value.sum()) &&
-           !is_all_finite(shard.value);
+  const bool has_fault = std::ranges::any_of(store.shards(), [&](const Shard& shard) {
+    return plan.param(shard.id).kind == ParamKind::trained && shard.value.defined() &&
+           !is_all_finite(shard.value.sum()) && !is_all_finite(shard.value);
   });
   if (!holds_on_any_rank(groups, has_fault, "finite weights")) return;
   const std::string first = NonFiniteSearch(plan, store).conclude(groups);
   fail_together(groups,
-                Error("the update of step {} overflowed, and nothing was saved from it. {}. "
-                      "Lower optimizer.lr",
+                Error("after step {} a weight is not finite, and nothing was saved from it. {}. "
+                      "Lower optimizer.lr, or check the initial weights",
                       step, first));
 }
 

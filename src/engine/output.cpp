@@ -7,16 +7,18 @@
 #include <array>
 #include <system_error>
 
-#include "base/json_text.h"
 #include "base/text.h"
 #include "engine/refusal.h"
+#include "recipe/load.h"
 #include "recipe/resolved.h"
+#include "recipe/yaml.h"
 #include "weights/step_folders.h"
 
 namespace lockstep {
 
 namespace {
 
+constexpr const char* kExportedStepFile = ".exported-step";
 constexpr std::string_view kResolvedHeading = "# The resolved recipe, rewritten at every start.\n";
 
 /// The keys that name files to read, with those files.
@@ -40,6 +42,13 @@ bool lies_in(const Path& path, const Path& folder) {
     if (equivalent(above, folder, absent)) return true;
   }
   return false;
+}
+
+bool is_resolved_recipe(const Path& file) {
+  const std::string text = read_file(file);
+  if (text.starts_with(kResolvedHeading)) return true;
+  Findings of_no_concern;
+  return text == to_yaml(load_recipe(read_yaml_file(file, of_no_concern), file, {}, of_no_concern));
 }
 
 void require_folders(const Recipe& recipe, Findings& findings) {
@@ -69,7 +78,7 @@ void check_output(const Recipe& recipe, Findings& findings) {
   }
   std::error_code either_is_absent;
   if (equivalent(recipe.file, recipe.output / kRecipeFile, either_is_absent) &&
-      !read_file(recipe.file).starts_with(kResolvedHeading)) {
+      !is_resolved_recipe(recipe.file)) {
     findings.error("output-replaces-input", recipe.origin("output"),
                    fmt::format("the resolved recipe would replace {}; rename that file, or choose "
                                "another output",
@@ -81,15 +90,17 @@ void write_resolved_recipe(const Recipe& recipe) {
   write_atomically(recipe.output / kRecipeFile, std::string(kResolvedHeading) + to_yaml(recipe));
 }
 
+void note_exported_step(const Recipe& recipe, int64_t step) {
+  write_atomically(recipe.output / kExportedStepFile, std::to_string(step));
+}
+
 std::optional<int64_t> step_only_in_export(const Recipe& recipe) {
-  const Path file = recipe.output / kSummaryFile;
-  if (!exists(file) || !exists(export_folder(recipe))) return std::nullopt;
-  const Json summary = Json::parse(read_json_text(file), nullptr, /*allow_exceptions=*/false);
-  const Json::json_pointer field("/steps/observed");
-  if (!summary.contains(field) || !summary[field].is_number_integer()) return std::nullopt;
+  const Path file = recipe.output / kExportedStepFile;
+  std::error_code absent;
+  if (!exists(file, absent) || !exists(export_folder(recipe), absent)) return std::nullopt;
+  const std::optional<int64_t> step = number_spelt<int64_t>(read_file(file));
   const std::vector<int64_t> saved = saved_steps(checkpoints_folder(recipe));
-  if (!saved.empty() && summary[field] <= saved.front()) return std::nullopt;
-  return summary[field].get<int64_t>();
+  return saved.empty() || step > saved.front() ? step : std::nullopt;
 }
 
 Descriptor claim_output(const Recipe& recipe, Findings& findings) {
@@ -125,7 +136,7 @@ void OutputWatch::on_step(const StepReport& report) {
 
 void remove_partial_files(const Path& output) {
   constexpr std::array kPatterns{"recipe.yaml.*.partial", "metrics.jsonl.*.partial",
-                                 "summary.json.*.partial", ".shared-*"};
+                                 "summary.json.*.partial", ".exported-step.*.partial", ".shared-*"};
   for (const auto& entry : std::filesystem::directory_iterator(output)) {
     const std::string name = entry.path().filename();
     const auto matches = [&](const char* pattern) { return matches_glob(pattern, name); };

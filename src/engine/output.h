@@ -20,6 +20,7 @@ inline Path export_folder(const Recipe& recipe) { return recipe.output / "export
 void check_output(const Recipe& recipe, Findings& findings);
 
 void write_resolved_recipe(const Recipe& recipe);
+void note_exported_step(const Recipe& recipe, int64_t step);
 
 /// The step of the run's export, if that is later than all of its checkpoints.
 std::optional<int64_t> step_only_in_export(const Recipe& recipe);

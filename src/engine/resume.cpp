@@ -40,10 +40,18 @@ bool is_extension(const Change& change) {
   return change.before.is_number() && change.now.is_number() && change.now > change.before;
 }
 
-/// Whether the checkpoint's parameters would no longer be those of the model.
+/// Whether the export would describe another model than was trained. A key that comes or goes in a
+/// config.json may only spell out its default, which is for the user to say.
 bool changes_model(const Change& change) {
+  if (change.is_of_content && (change.before.is_null() || change.now.is_null())) return false;
   return change.key.starts_with("model.config") || change.key == "lora.rank" ||
          change.key == "lora.targets";
+}
+
+/// Whether other weights lie in `model.from`, of which the export needs none.
+bool is_of_spent_weights(const Recipe& recipe, const Task& task, const Change& change) {
+  return change.key == "model.from" && change.is_of_content && recipe.task != TaskKind::dflash &&
+         !task.model_files().adapter;
 }
 
 void report_change(const Recipe& recipe, const Checkpoint& checkpoint, const Change& change,
@@ -102,9 +110,12 @@ void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint&
   const bool is_finished = has_reached_target(recipe, checkpoint) || steps == done.step;
   protect_later_export(recipe, steps, findings);
   if (is_finished) {
-    for (const Change& change : changes_of_evaluation(recipe, checkpoint)) {
-      report_change(recipe, checkpoint, change, Severity::error,
-                    "no step is left to evaluate after, so use `lockstep eval`", findings);
+    const bool may_go_on = changes == Changes::accepted && !recipe.eval.target_loss;
+    for (const Change& change : changes_of_evaluation(recipe, task, checkpoint)) {
+      report_change(recipe, checkpoint, change, may_go_on ? Severity::warning : Severity::error,
+                    "no step is left to evaluate after, so the run's loss is that on the old data; "
+                    "use `lockstep eval`",
+                    findings);
     }
   }
   for (const Change& change : changes_of_mathematics(recipe, task, checkpoint)) {
@@ -113,6 +124,8 @@ void check_resumed_run(const Recipe& recipe, const Task& task, const Checkpoint&
     };
     if (is_move(recipe, change)) {
       report(Severity::note, "the run goes on with the checkpoint's weights");
+    } else if (is_of_spent_weights(recipe, task, change)) {
+      report(Severity::warning, "to start from the new weights, choose another output");
     } else if (is_finished || changes_model(change)) {
       report(Severity::error, "to start afresh, choose another output");
     } else if (is_extension(change)) {

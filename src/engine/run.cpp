@@ -127,6 +127,7 @@ Ending train_and_export(const Task& task, const Recipe& recipe, const ModelFiles
     console.say(
         fmt::format("the earlier export had other files too, and is kept as {}", kept->string()));
   }
+  if (log) note_exported_step(recipe, trainer.progress().step);
 
   const int64_t owned_elements = count_owned_elements(task.plan(), trainer);
   const int64_t state_bytes =

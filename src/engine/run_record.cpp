@@ -18,13 +18,14 @@ namespace {
 constexpr const char* kTrainingData = "training_data";
 constexpr const char* kTrainingChecksum = "training_checksum";
 constexpr const char* kWholeChecksum = "training_whole_checksum";
-constexpr const char* kBaseChecksum = "base_checksum";
+constexpr const char* kEvalChecksum = "eval_checksum";
 
 /// Patterns for the keys that say how, where or for how long to train, and not what; and
 /// for the record's own, which are compared apart.
 std::vector<std::string> harmless_keys(const Recipe& recipe) {
   std::vector<std::string> keys{"training_*",
-                                kBaseChecksum,
+                                "base_*",
+                                kEvalChecksum,
                                 "output",
                                 "device",
                                 "parallel.*",
@@ -73,6 +74,7 @@ Json record_in(const Checkpoint& checkpoint) {
 /// A model's own config.json may have been edited, or be another model's.
 void list_config_changes(const Task& task, const Checkpoint& checkpoint,
                          std::vector<Change>& changes) {
+  constexpr std::array kDescriptions{"*._*", "*_version", "*dtype", "*.use_cache"};
   const Path file = checkpoint.path() / kConfigFile;
   const Json before = Json::parse(read_json_text(file), nullptr, /*allow_exceptions=*/false);
   if (!before.is_object()) throw InputError("{} is not a JSON object", file.string());
@@ -80,9 +82,9 @@ void list_config_changes(const Task& task, const Checkpoint& checkpoint,
   list_changes(before, task.model_files().config, "model.config", found);
   for (Change& change : found) {
     const std::string& key = change.key;
-    const bool describes_files =
-        key.starts_with("model.config._") || key.ends_with("_version") || key.ends_with("dtype");
-    if (!describes_files) changes.push_back(std::move(change));
+    change.is_of_content = true;
+    const auto matches = [&](const char* pattern) { return matches_glob(pattern, key); };
+    if (std::ranges::none_of(kDescriptions, matches)) changes.push_back(std::move(change));
   }
 }
 
@@ -111,30 +113,45 @@ bool has_data_moved(const Json& before, const Json& now) {
          weights_in(before) == weights_in(now);
 }
 
+std::vector<Json> sources_in(const Json& data_report, const char* use) {
+  std::vector<Json> sources;
+  for (const Json& source : data_report.is_object() ? data_report.value(use, Json()) : Json()) {
+    if (source.is_object()) sources.push_back(source);
+  }
+  return sources;
+}
+
 }  // namespace
+
+std::string joined_checksums(const Json& data_report, const char* use, const char* field) {
+  std::string joined;
+  for (const Json& source : sources_in(data_report, use)) joined += source.value(field, "");
+  return joined;
+}
 
 Json record_of_run(const Recipe& recipe, const Task& task) {
   const Json report = task.data_report();
   int64_t tokens = 0;
-  std::string sampled;
-  std::string whole;
-  for (const Json& source : report.is_object() ? report.value("train", Json()) : Json()) {
-    if (!source.is_object()) continue;
+  for (const Json& source : sources_in(report, "train"))
     tokens += source.value("tokens", int64_t{0});
-    sampled += source.value("checksum", "");
-    whole += source.value("whole_checksum", "");
-  }
   Json record = to_json(recipe);
   const int64_t rows = task.rows(Purpose::training);
   record[kTrainingData] = tokens > 0 ? fmt::format("{} rows with {} tokens", rows, tokens)
                                      : fmt::format("{} rows", rows);
-  const auto add_checksum = [&](const char* field, const char* what, const std::string& parts) {
+  const auto add_checksum = [&](const std::string& field, const char* what,
+                                const std::string& parts) {
     if (parts.empty()) return;
     record[field] = fmt::format("{} with the checksum {}", what, as_hex(checksum(parts)));
   };
-  add_checksum(kTrainingChecksum, "tokens", sampled);
-  add_checksum(kWholeChecksum, "tokens", whole);
-  add_checksum(kBaseChecksum, "weights", task.model_files().base_checksum);
+  const char* data = recipe.task == TaskKind::flux ? "samples" : "tokens";
+  add_checksum(kTrainingChecksum, data, joined_checksums(report, "train", "checksum"));
+  add_checksum(kWholeChecksum, data, joined_checksums(report, "train", "whole_checksum"));
+  add_checksum(kEvalChecksum, data,
+               joined_checksums(report, "eval", "checksum") +
+                   joined_checksums(report, "eval", "whole_checksum"));
+  for (const auto& [part, digest] : task.model_files().base_digests) {
+    add_checksum("base_" + part, "weights", digest);
+  }
   return record;
 }
 
@@ -160,20 +177,26 @@ std::vector<Change> changes_of_mathematics(const Recipe& recipe, const Task& tas
         harmless, [&](const std::string& pattern) { return matches_glob(pattern, change.key); });
   });
   // Where the counts differ, they say more than a checksum.
-  const std::array of_content{change_of_content(before, now, "data.train",
-                                                {kTrainingData, kTrainingChecksum, kWholeChecksum}),
-                              change_of_content(before, now, "model.from", {kBaseChecksum})};
+  const std::array of_content{
+      change_of_content(before, now, "data.train",
+                        {kTrainingData, kTrainingChecksum, kWholeChecksum}),
+      change_of_content(before, now, "model.from", {"base_ends", "base_all"})};
   for (const std::optional<Change>& change : of_content) {
     if (change) changes.push_back(*change);
   }
   return changes;
 }
 
-std::vector<Change> changes_of_evaluation(const Recipe& recipe, const Checkpoint& checkpoint) {
+std::vector<Change> changes_of_evaluation(const Recipe& recipe, const Task& task,
+                                          const Checkpoint& checkpoint) {
   Json before = record_in(checkpoint);
-  Json now = to_json(recipe);
+  Json now = record_of_run(recipe, task);
   std::vector<Change> changes;
-  list_changes(before["data"]["eval"], now["data"]["eval"], "data.eval", changes);
+  if (const auto change = change_of_content(before, now, "data.eval", {kEvalChecksum})) {
+    changes.push_back(*change);
+  } else if (!before.contains(kEvalChecksum) || !now.contains(kEvalChecksum)) {
+    list_changes(before["data"]["eval"], now["data"]["eval"], "data.eval", changes);
+  }
   list_changes(before["eval"]["samples"], now["eval"]["samples"], "eval.samples", changes);
   return changes;
 }

@@ -13,6 +13,9 @@ namespace lockstep {
 /// of what that names.
 Json record_of_run(const Recipe& recipe, const Task& task);
 
+/// A field of all the `train` or `eval` sources in a task's report of its data.
+std::string joined_checksums(const Json& data_report, const char* use, const char* field);
+
 struct Change {
   std::string key;  ///< Of the recipe. For the content of files, the one that names them.
   Json before;
@@ -25,6 +28,7 @@ std::vector<Change> changes_of_mathematics(const Recipe& recipe, const Task& tas
                                            const Checkpoint& checkpoint);
 
 /// Where it would evaluate on other rows.
-std::vector<Change> changes_of_evaluation(const Recipe& recipe, const Checkpoint& checkpoint);
+std::vector<Change> changes_of_evaluation(const Recipe& recipe, const Task& task,
+                                          const Checkpoint& checkpoint);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json_text.h"
+#include "base/text.h"
 #include "data/record.h"
 
 namespace lockstep {
@@ -21,6 +22,12 @@ bool starts_like_an_answer(std::string_view line) {
 
 AnswerFile::AnswerFile(Path path, Json settings, std::span<const Prompt> prompts)
     : path_(std::move(path)), settings_(std::move(settings)) {
+  const std::string ending = lower_case(path_.extension());
+  if (ending == ".parquet" || ending == ".gz") {
+    throw InputError("answers are plain JSON Lines; give --output another name than {}",
+                     path_.string());
+  }
+  if (is_symlink(path_)) path_ = path_.parent_path() / read_symlink(path_);
   std::map<int64_t, const Prompt*> by_row;
   for (const Prompt& prompt : prompts) by_row[prompt.row] = &prompt;
   if (exists(path_) && !is_regular_file(path_)) {
@@ -58,7 +65,7 @@ void AnswerFile::read_line(std::string_view line, const std::map<int64_t, const 
                      row.at("lockstep_answer").dump(), kAnswersVersion);
   }
   for (const auto& [key, ours] : settings_.items()) {
-    const Json& theirs = row.at("settings").at(key);
+    const Json theirs = row.at("settings").value(key, ours);
     if (theirs == ours) continue;
     throw InputError("this answer was made with {} {}, not {}", key, theirs.dump(), ours.dump());
   }

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "infer/dflash_drafter.h"
+#include "weights/digest.h"
 
 namespace lockstep {
 namespace {
@@ -103,7 +104,12 @@ void Generation::warn_of_length(Findings& findings) const {
 }
 
 Json Generation::settings() const {
+  // A run's folder stands for its newest step, whose name is as good as a digest.
+  const ModelSource& source = model_->source;
+  std::string weights = digest_of(source, model_->plan.model, model_->names);
+  if (weights.empty() && source.weights) weights = weakly_canonical(*source.weights).filename();
   return {{"model", lasting_name(request_.model)},
+          {"weights", weights},
           {"precision", request_.precision == Precision::bf16 ? "bf16" : "fp32"},
           {"max_tokens", options_.max_tokens},
           {"stop_tokens", options_.stop_tokens},

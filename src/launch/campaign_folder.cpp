@@ -24,12 +24,27 @@ Descriptor claim_campaign_folder(const Recipe& recipe) {
   return claim;
 }
 
+/// From the listings alone, since only a timed run may read the data.
+uintmax_t bytes_of_shards(const std::vector<DataSource>& sources) {
+  uintmax_t bytes = 0;
+  for (const DataSource& source : sources) {
+    std::error_code reported_by_the_run;
+    for (const auto& entry :
+         std::filesystem::recursive_directory_iterator(source.path, reported_by_the_run)) {
+      if (entry.path().extension() == ".tar") bytes += entry.file_size();
+    }
+  }
+  return bytes;
+}
+
 /// What all runs share. The folder itself may move between them.
 Json shared_settings(const Recipe& recipe, int ranks) {
   Json settings = to_json(recipe);
   settings.erase("output");
   settings["mlperf"].erase("log");
   settings["ranks"] = ranks;
+  settings["bytes_of_data"] =
+      bytes_of_shards(recipe.data.train) + bytes_of_shards(recipe.data.eval.sources);
   return settings;
 }
 

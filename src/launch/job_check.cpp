@@ -20,7 +20,8 @@ void add_check_findings(JobTask& task, const Findings& found, const Pending& pen
   const Origin data = task.recipe->origin("data.train");
   for (const Finding& finding : found.all()) {
     const bool is_about_data = finding.code == "bad-data" ||
-                               (finding.code == "not-checked" && finding.origin.key == data.key);
+                               (finding.origin.key == data.key &&
+                                (finding.code == "not-checked" || finding.code == "dump-differs"));
     if (!pending.data || !is_about_data) task.findings.add(finding);
   }
   if (pending.data) {

@@ -14,6 +14,7 @@
 #include "formats/indexed_tokens.h"
 #include "launch/job_paths.h"
 #include "launch/job_steps.h"
+#include "recipe/sources.h"
 
 namespace lockstep::jobs {
 namespace {
@@ -33,9 +34,13 @@ uint64_t stamp_of_file(const Path& path) {
                               last_write_time(path, absent).time_since_epoch().count()));
 }
 
-/// Changes with the size or the time of the file, or of any file directly in the folder.
+/// Changes with the size or the time of the file, of any that the pattern matches, or of any file
+/// directly in the folder.
 uint64_t stamp_of(const Path& path) {
   uint64_t stamp = stamp_of_file(path) + stamp_of_file(idx_file(path));
+  if (is_pattern(path)) {
+    for (const Path& match : paths_named_by(path)) stamp += stamp_of_file(match);
+  }
   std::error_code no_folder;
   for (const fs::directory_entry& entry : fs::directory_iterator(path, no_folder)) {
     stamp += stamp_of_file(entry.path());

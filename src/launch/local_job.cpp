@@ -74,7 +74,13 @@ void check_for_machine(Job& job, const Machine& machine) {
 
 std::vector<TaskResult> run_locally(const Job& job, const Machine& machine) {
   const Descriptor claim = claim_job(job);
-  write_atomically(launch_folder(job) / "job.yaml", yaml_document(to_json(job)));
+  const Path resolved = launch_folder(job) / "job.yaml";
+  const auto comes_from_there = [&](const JobTask& task) {
+    return is_same_path(task.place.file, resolved);
+  };
+  if (std::ranges::none_of(job.tasks, comes_from_there)) {
+    write_atomically(resolved, yaml_document(to_json(job)));
+  }
   SignalQueue signals;
   std::vector<TaskResult> results;
   bool goes_on = true;

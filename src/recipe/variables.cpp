@@ -67,7 +67,7 @@ class Expander {
     if (const char* value = std::getenv(name.c_str())) {
       const bool is_null_unusual = !has_default || !typed_scalar(fallback).is_null();
       if (*value == 0 && reference == value_ && is_null_unusual) {
-        return refuse(name, "is empty; give it a value, such as null, or unset it");
+        return refuse(name, "is empty; give it a value, which may be null");
       }
       if (std::string_view(value).ends_with('\r')) {
         return refuse(name, "ends in a carriage return; save the file that sets it with LF");

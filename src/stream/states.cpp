@@ -22,6 +22,7 @@ Json to_json(const StateOrigin& origin) {
           {"vocabulary", target.vocabulary},
           {"ends", target.ends},
           {"body", target.body},
+          {"all", target.all},
           {"capture_layers", origin.capture_layers},
           {"is_normed", origin.final_state == FinalState::after_norm}};
 }
@@ -34,7 +35,8 @@ StateOrigin state_origin_from(const Json& json, const std::string& source) {
                        .width = json.at("width"),
                        .vocabulary = json.at("vocabulary"),
                        .ends = json.at("ends"),
-                       .body = json.at("body")},
+                       .body = json.at("body"),
+                       .all = json.value("all", "")},
             .capture_layers = json.at("capture_layers").get<std::vector<int64_t>>(),
             .final_state = is_normed ? FinalState::after_norm : FinalState::before_norm};
   } catch (const Json::exception& error) {
@@ -56,6 +58,13 @@ void verify_origin(const StateOrigin& found, const StateOrigin& expected,
         "{} has the states of a target with other weights (digest {}/{}; this run's is {}/{}); "
         "give both the same model.from",
         source, found.target.ends, found.target.body, expected.target.ends, expected.target.body);
+  }
+  if (!found.target.all.empty() && !expected.target.all.empty() &&
+      found.target.all != expected.target.all) {
+    throw Error(
+        "{} has the states of a target with other weights, RoPE or norms (digest {}; this run's is "
+        "{}); give both the same model.from and model.config",
+        source, found.target.all, expected.target.all);
   }
   if (found.capture_layers != expected.capture_layers) {
     throw Error("{} captures layers {}, but this draft needs {}; give both the same draft.layers",

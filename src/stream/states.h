@@ -18,7 +18,8 @@ struct TargetIdentity {
   int64_t width = 0;
   int64_t vocabulary = 0;
   std::string ends;  ///< A digest of samples of the embedding, the head and the final norm.
-  std::string body;  ///< The same of the layers. Empty for one who has no files of them.
+  std::string body;  ///< The same of each layer's attention. Empty for one who has no layers.
+  std::string all;   ///< The same of all kinds of matrices, with RoPE and the norms. May be empty.
 };
 
 /// What hidden states are states of. It goes with every reply and every dump.

@@ -1,8 +1,5 @@
 #include "weights/model_files.h"
 
-#include "base/checksum.h"
-#include "base/file_checksum.h"
-#include "weights/folder_files.h"
 #include "weights/initialise.h"
 #include "weights/stored_weights.h"
 
@@ -25,13 +22,6 @@ Dtypes check_source(const ModelSource& source, const Declarations& model, const 
     dtypes[spec.name] = weights->dtype(spec);
   }
   return dtypes;
-}
-
-std::string sampled_checksum(const ModelSource& source) {
-  if (source.kind != ModelSource::Kind::folder) return "";
-  const std::deque<SafetensorsFile> files = open_weight_files(*source.weights);
-  if (files.empty()) return "";
-  return as_hex(sampled_checksum(files[files.size() / 2].path()));
 }
 
 Carried carried_by(const ModelSource& source, const Declarations& model, const NameMap& names) {

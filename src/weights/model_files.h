@@ -33,8 +33,8 @@ struct ModelFiles {
   Carried carried;
   /// If set, a run exports its adapters instead of the model.
   std::optional<AdapterFiles> adapter;
-  /// Tells the weights that an adapter or a draft belongs to from others. Empty if unknown.
-  std::string base_checksum;
+  /// Of the weights in `model.from`, by the part that each covers. Empty where unknown.
+  std::map<std::string, std::string> base_digests;
 
   at::ScalarType dtype(const ParamSpec& spec) const;
 };
@@ -42,9 +42,6 @@ struct ModelFiles {
 /// Throws one InputError that lists the missing, extra and misshapen tensors. It reads headers, and
 /// of the weights only those that must equal each other. Returns the dtypes that they came in.
 Dtypes check_source(const ModelSource& source, const Declarations& model, const NameMap& names);
-
-/// Of samples of a Hugging Face folder's weights. Empty for any other source.
-std::string sampled_checksum(const ModelSource& source);
 
 /// The tensors that are carried along, of a source that has passed that check.
 Carried carried_by(const ModelSource& source, const Declarations& model, const NameMap& names);

@@ -24,7 +24,7 @@ TEST(Files, PublishingReplacesAWholeFolder) {
   publish(scratch / "draft", scratch / "export");
   EXPECT_EQ(read_file(scratch / "export/new"), "2");
   EXPECT_FALSE(exists(scratch / "export/old"));
-  EXPECT_FALSE(exists(scratch / "export.replaced"));
+  EXPECT_FALSE(exists(scratch / "export.lockstep-replaced"));
 }
 
 TEST(Files, AFailureNamesThePathAndTheCause) {

@@ -1,5 +1,6 @@
 """A run destroys nothing in its output that it did not write, or cannot write again."""
 
+import json
 import math
 import struct
 import subprocess
@@ -62,7 +63,10 @@ def test_a_run_replaces_neither_its_data_nor_a_written_recipe(recipe, tmp_path):
     for change in ("data.train=run/export/data/*.jsonl", "output=."):
         assert "[output-replaces-input]" in lockstep("train", recipe, change, cwd=tmp_path, status=1).stderr
     lockstep("train", recipe)
-    lockstep("train", tmp_path / "run/recipe.yaml", "train.steps=6")
+    resolved = tmp_path / "run/recipe.yaml"
+    lockstep("train", resolved, "train.steps=6")
+    resolved.write_text(resolved.read_text().partition("\n")[2])
+    lockstep("train", resolved, "train.steps=7")
 
 
 @pytest.mark.parametrize("name", ["run", "run/checkpoints", "run/export"])
@@ -76,6 +80,7 @@ def test_an_old_checkpoint_does_not_replace_a_later_export(recipe, tmp_path):
     lockstep("train", recipe)
     lockstep("train", recipe, "train.steps=9", "checkpoint.every=0")
     weights = exported(tmp_path / "run")
+    (tmp_path / "run/summary.json").unlink()  # As a later start does before it is killed.
     assert "only weights of step 9" in lockstep("train", recipe, status=1).stderr
     assert "[export-not-scored]" in lockstep("eval", recipe).stderr
     assert exported(tmp_path / "run") == weights
@@ -88,7 +93,7 @@ def test_weights_that_overflow_push_out_no_checkpoint(recipe, tmp_path):
     before = files_in(run / "checkpoints"), exported(run)
     errors = lockstep(*command, "train.steps=6", "optimizer.lr=1e39", status=1).stderr
     assert "warning: the evaluation's loss is not finite" in errors
-    assert errors.count("step 6 overflowed") == 1
+    assert errors.count("after step 6 a weight is not finite") == 1
     assert (files_in(run / "checkpoints"), exported(run)) == before
 
 
@@ -110,3 +115,29 @@ def test_damaged_metrics_are_reported_before_anything_is_removed(recipe, tmp_pat
     assert files_in(run) == before
     (run / "metrics.jsonl").write_text(first_line)
     assert "[metrics-incomplete]" in lockstep("train", recipe, "train.steps=6").stderr
+
+
+def test_convert_removes_nothing_and_refuses_odd_destinations_at_once(recipe, tmp_path):
+    lockstep("train", recipe)
+    source = (tmp_path / "run/export").rename(tmp_path / "new.replaced")
+    (tmp_path / "new").mkdir()
+    (tmp_path / "dangling").symlink_to("nowhere")
+    converting = ["convert", source, "--to", "hf"]
+    for name, status, cause in [("", 2, "is empty"), (".", 1, "working folder"), ("../dangling", 1, "there")]:
+        assert cause in lockstep(*converting, name, cwd=tmp_path / "new", status=status).stderr
+    before = files_in(source)
+    lockstep(*converting, tmp_path / "new")
+    assert files_in(source) == before
+
+
+def test_a_job_keeps_its_own_file_and_sees_new_matches_of_a_pattern(tmp_path):
+    job = tmp_path / "own/launch/job.yaml"
+    job.parent.mkdir(parents=True)
+    text = "output: own\ntasks:\n  data: {run: prepare text, inputs: '*.txt', tokenizer: bytes}  # Mine\n"
+    job.write_text(text)
+    states = []
+    for name in ("a.txt", "a.jsonl", "b.txt"):
+        (tmp_path / name).write_text("words")
+        states.append(json.loads(lockstep("launch", job, "--json", cwd=tmp_path).stdout)["tasks"][0]["state"])
+    assert states == ["finished", "finished before", "finished"]
+    assert job.read_text() == text

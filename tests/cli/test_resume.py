@@ -9,10 +9,11 @@ import subprocess
 import sys
 
 import pytest
+from safetensors.numpy import load, save
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from support.networks import run_isolated
-from support.runs import LOCKSTEP, exported, files_in, lockstep, process_of_rank, read_metrics, wait_for
+from support.runs import LOCKSTEP, ROOT, exported, files_in, lockstep, process_of_rank, read_metrics, wait_for
 
 NOISY = ["model.config.attention_dropout=0.1", "parallel.shard=2", "eval.every=7"]
 
@@ -113,6 +114,10 @@ def test_a_key_that_comes_or_goes_in_the_config_is_a_difference(recipe, tmp_path
     refusal = lockstep(*command, "train.steps=6", status=1).stderr
     assert "rope_theta: is null, but" in refusal
     assert "rms_norm_eps: is 0.1, but" in refusal
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rope_theta": 50, "use_cache": False}))
+    lockstep(*command, "train.steps=6")
+    (tmp_path / "config.json").write_text(json.dumps(config | {"rope_theta": 50, "hidden_act": "silu"}))
+    lockstep(*command, "train.steps=7", "--accept-changes")
 
 
 def test_data_is_known_by_all_of_its_tokens_and_not_by_its_path(recipe, tmp_path):
@@ -133,15 +138,36 @@ def test_an_adapter_does_not_go_on_with_another_base_or_rank(recipe, tmp_path):
     lockstep(*base)
     lockstep(*command, "lora.rank=2", "train.steps=2")
     assert "lora.rank: is 4, but" in lockstep(*command, "lora.rank=4", "--accept-changes", status=1).stderr
+    whole = [*command, f"output={tmp_path / 'whole'}"]
+    lockstep(*whole)
+    weights = tmp_path / "base/export/model.safetensors"
+    weights.write_bytes(save(load(weights.read_bytes()), {"saved": "again"}))
+    lockstep(*command, "lora.rank=2", "train.steps=3")
     lockstep(*base, "seed=7")
+    assert 'warning: model.from: is "weights with the checksum' in lockstep(*whole).stderr
     assert 'model.from: is "weights with the checksum' in lockstep(*command, "lora.rank=2", status=1).stderr
 
 
 def test_a_target_is_not_claimed_for_data_that_was_never_scored(recipe, tmp_path):
     command = ["train", recipe, "eval={every: 2, target_loss: 100}"]
     lockstep(*command)
+    lockstep(*command, f"data.eval={shutil.copy(tmp_path / 'eval.jsonl', tmp_path / 'copy.jsonl')}")
     refusal = lockstep(*command, f"data.eval={tmp_path / 'train.jsonl'}", status=1).stderr
     assert re.search("data.eval: is .*no step is left", refusal)
+
+
+def test_flux_does_not_go_on_with_other_samples(tmp_path):
+    command = ["train", ROOT / "recipes/flux-tiny.yaml", "data={train: d/train, eval: d/val}", "output=run"]
+    command += ["train.global_batch=8", "schedule.warmup_steps=0"]
+    preparing = ["prepare", "flux", "--synthetic", 8, "-o", "d"]
+    lockstep(*preparing, cwd=tmp_path)
+    lockstep(*command, "train.steps=1", cwd=tmp_path)
+    shutil.rmtree(tmp_path / "d")
+    lockstep(*preparing, cwd=tmp_path)
+    lockstep(*command, "train.steps=2", cwd=tmp_path)
+    lockstep(*preparing, "--seed", 7, cwd=tmp_path)
+    refusal = lockstep(*command, "train.steps=3", cwd=tmp_path, status=1).stderr
+    assert 'data.train: is "samples with the checksum' in refusal
 
 
 def test_a_decaying_run_takes_more_steps_without_a_flag(recipe):

@@ -115,7 +115,10 @@ def test_spellings_of_a_conversation_give_the_same_tokens(tmp_path):
         return [{"role": "system", "content": system}, *replies, {"role": "assistant", "content": "b"}]
 
     write_jsonl(tmp_path / "clean.jsonl", [{"messages": row("S", 0)}])
-    write_jsonl(tmp_path / "other.jsonl", [{"system": "S", "messages": row("", False, tool_calls=[])}])
+    write_jsonl(
+        tmp_path / "other.jsonl",
+        [{"system": "S", "messages": row("", False, tool_calls=[], function_call={"name": None})}],
+    )
     assert prepared(tmp_path, "other.jsonl") == prepared(tmp_path, "clean.jsonl")
 
 

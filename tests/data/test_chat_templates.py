@@ -116,7 +116,10 @@ def test_openais_arguments_are_trained_as_the_model_should_write_them(spelling):
 
 
 def test_tools_that_the_template_leaves_out_are_refused():
-    row = {"messages": conversation("four", "five"), "tools": [{"function": {"name": "add"}}]}
+    row = {
+        "messages": conversation("four", "five"),
+        "tools": [{"type": "search"}, {"function": {"name": "add"}}],
+    }
     assert "leaves out the tool `add`" in Encoder(toy_tokenizer(CHATML)).encode([row], True)[0]["error"]
 
 

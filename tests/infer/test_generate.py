@@ -124,9 +124,8 @@ def test_transformers_needs_as_many_passes_with_our_draft(tmp_path):
     config = json.loads((export / "config.json").read_text())
     config["dflash_config"]["projector_type"] = "other"
     (export / "config.json").write_text(json.dumps(config))
-    for command in (asking, ["inspect", export]):
-        said = lockstep(*command)
-        assert "dflash_config.projector_type: has no effect" in said.stdout + said.stderr
+    for command in (asking, ["convert", export, tmp_path / "converted", "--to", "hf"]):
+        assert "dflash_config.projector_type: has no effect" in lockstep(*command).stderr
     refusal = lockstep(*answering, "--draft", export, "--draft-tokens", 8, status=2)
     assert "use 1 to 7" in refusal.stderr
 
@@ -161,6 +160,20 @@ def test_a_file_of_prompts_resumes_and_keeps_what_is_there(tiny_model, tmp_path)
     assert output.read_text() == "my notes"
     write_jsonl(file, [*prompts[:2], {"answer": "4"}])
     assert "prompts.jsonl:3: the row has no value for `question`" in lockstep(*command, status=2).stderr
+
+
+def test_the_answers_of_two_models_in_one_folder_are_not_mixed(tmp_path):
+    model = tiny_models.build("llama")
+    model.save_pretrained(tmp_path / "model")
+    write_jsonl(tmp_path / "prompts.jsonl", [{"input_ids": [5, 6]}, {"input_ids": [7]}])
+    (tmp_path / "link.jsonl").symlink_to("answers.jsonl")
+    command = ["generate", "model", "--prompts", "prompts.jsonl", "--max-tokens", 2, "-o"]
+    assert "plain JSON Lines" in lockstep(*command, "a.parquet", cwd=tmp_path, status=2).stderr
+    lockstep(*command, "link.jsonl", "--limit", 1, cwd=tmp_path)
+    assert len(read_rows(tmp_path / "answers.jsonl")) == 1
+    model.model.layers[0].mlp.up_proj.weight.data *= 2
+    model.save_pretrained(tmp_path / "model")
+    assert "was made with weights" in lockstep(*command, "link.jsonl", cwd=tmp_path, status=2).stderr
 
 
 def test_prompts_go_through_the_chat_template(tmp_path):

@@ -120,6 +120,14 @@ def test_runs_of_other_settings_are_never_mixed_in(command, nine_runs):
     assert not (nine_runs / "result_9.txt").exists()
 
 
+def test_runs_on_data_of_another_size_are_never_mixed_in(command, nine_runs):
+    record = json.loads((nine_runs / "campaign.json").read_text())
+    assert record["settings"]["bytes_of_data"] > 0
+    record["settings"]["bytes_of_data"] //= 2
+    (nine_runs / "campaign.json").write_text(json.dumps(record))
+    assert "bytes_of_data was" in lockstep(*command(nine_runs), status=1).stderr
+
+
 def test_a_run_that_diverges_counts_as_unconverged(command, nine_runs):
     pretend_made_with(nine_runs, "optimizer.lr", 1e30)
     done = lockstep(*command(nine_runs, {"optimizer.lr": 1e30}), status=1)

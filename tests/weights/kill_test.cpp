@@ -142,7 +142,8 @@ TEST(Kill, DuringAnExportLeavesNoPartialModel) {
     const std::string weights = read_file(folder / "model.safetensors");
     is_killed = is_killed_at(call, [&] { export_to(folder); });
     // Between two renames the older export has another name.
-    const Path whole = std::filesystem::exists(folder) ? folder : scratch / "export.replaced";
+    const Path whole =
+        std::filesystem::exists(folder) ? folder : scratch / "export.lockstep-replaced";
     EXPECT_EQ(names_in(whole), (Names{"config.json", "model.safetensors"}));
     EXPECT_EQ(read_file(whole / "model.safetensors"), weights);
     export_to(folder);

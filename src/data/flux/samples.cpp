@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/checksum.h"
+#include "base/file_checksum.h"
 #include "base/random.h"
 #include "data/dataset.h"
 #include "data/flux/encoding.h"
@@ -151,11 +153,14 @@ class Opener {
       const Path folder = split_folder(source.path, use == "train" ? kTrain : kVal);
       std::vector<WebShard> more = open_shards(folder, recipe_.origin("data." + use), findings_);
       const size_t files = more.size();
+      const uint64_t sample = more.empty() ? 0 : sampled_checksum(more.front().path());
       const int64_t before = shards->size();
       shards->append(std::move(more));
       if (shards->size() == before) throw InputError("{} has no samples", folder.string());
-      data_.report[use].push_back(
-          {{"path", folder.string()}, {"shards", files}, {"samples", shards->size() - before}});
+      data_.report[use].push_back({{"path", folder.string()},
+                                   {"shards", files},
+                                   {"samples", shards->size() - before},
+                                   {"checksum", as_hex(sample)}});
     }
     return {shards, 0, shards->size()};
   }

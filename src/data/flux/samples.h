@@ -61,7 +61,7 @@ struct FluxData {
   std::shared_ptr<const FluxSplit> eval;   ///< Null when there is none. Never shuffled.
   /// Set when there is training data and `flux.prompt_dropout` is above 0.
   std::optional<EmptyEncodings> empty;
-  /// `train` and `eval`, each a list of {path, shards, samples}.
+  /// `train` and `eval`, each a list of {path, shards, samples, checksum}.
   Json report;
 };
 

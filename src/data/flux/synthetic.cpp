@@ -48,7 +48,8 @@ std::vector<SplitReport> write_synthetic(const Path& root, const SyntheticJob& j
 
   const Path empty_folder = root / kEmptyEncodings;
   const Path own_mark = empty_folder / kSyntheticMark;
-  if (exists(empty_folder / kEmptyT5) && !exists(own_mark)) {
+  const bool has_encodings = exists(empty_folder / kEmptyT5) || exists(empty_folder / kEmptyClip);
+  if (has_encodings && !exists(own_mark)) {
     throw InputError("{} belongs to other data; choose another output", empty_folder.string());
   }
   SplitWriter train_writer(root, std::string(kTrain), synthetic_sources(job, train.size()));

@@ -12,6 +12,7 @@
 #include "models/draft/config.h"
 #include "models/draft/stored.h"
 #include "models/language_model.h"
+#include "weights/digest.h"
 #include "weights/file_tensors.h"
 #include "weights/folder_files.h"
 #include "weights/initialise.h"
@@ -88,6 +89,9 @@ TargetWeights::TargetWeights(const DraftTarget& target, int64_t seed)
   const ModelConfig& config = target.description.config;
   sizes_ = {target.description.exported_config.at("model_type"), std::ssize(config.layers),
             config.width, config.vocabulary};
+  // Rounded, because machines may differ in a power's last bit.
+  settings_ = fmt::format("{:.4g} {:.4g} {:.4g}", config.norm_eps, config.rope.amplitude,
+                          config.rope.frequencies.empty() ? 0 : config.rope.frequencies.back());
   if (!target.source.weights) {
     reader_ = std::make_unique<InitialWeights>(seed);
     return;
@@ -106,10 +110,9 @@ TargetWeights::TargetWeights(const DraftTarget& target, int64_t seed)
 TargetIdentity TargetWeights::identity() {
   TargetIdentity identity = sizes_;
   const auto [embedding, final_norm, head] = ends_of(whole_);
-  identity.ends = digest({embedding, final_norm, head});
+  identity.ends = digest_of(*this, whole_, {embedding, final_norm, head});
   if (!has_layers_) return identity;
 
-  // Fine-tuning changes a layer's first matrix, its attention's, if it changes the layer at all.
   std::vector<ParamId> matrices;
   const auto is_matrix = [&](ParamId id) {
     return whole_.params[id].name.find(".attention.") != std::string::npos &&
@@ -119,24 +122,9 @@ TargetIdentity TargetWeights::identity() {
     if (unit.layer && *unit.layer < whole_.layers)
       matrices.push_back(*std::ranges::find_if(unit.params, is_matrix));
   }
-  identity.body = digest(matrices);
+  identity.body = digest_of(*this, whole_, matrices);
+  identity.all = as_hex(checksum(digest_of(*this, whole_) + settings_));
   return identity;
-}
-
-std::string TargetWeights::digest(const std::vector<ParamId>& params) {
-  constexpr int64_t kSamples = 4;
-  RunningChecksum sum;
-  for (const ParamId id : params) {
-    const ParamSpec& spec = whole_.params[id];
-    const int64_t rows = spec.is_vector() ? spec.rows() : 1;
-    const at::Tensor values = at::empty({rows, spec.columns()}, at::kFloat);
-    for (int64_t sample = 0; sample < kSamples; ++sample) {
-      const int64_t first = (spec.rows() - rows) * sample / kSamples;
-      read(spec, {{first, first + rows}, {0, spec.columns()}}, values);
-      sum.add(std::as_bytes(std::span(values.const_data_ptr<float>(), values.numel())));
-    }
-  }
-  return as_hex(sum.value());
 }
 
 }  // namespace lockstep

@@ -49,9 +49,8 @@ class TargetWeights final : public WeightReader {
   TargetIdentity identity();
 
  private:
-  std::string digest(const std::vector<ParamId>& params);
-
   TargetIdentity sizes_;
+  std::string settings_;  ///< What changes the states, and shows in no weight.
   Declarations whole_;
   Declarations stored_;
   NameMap names_;

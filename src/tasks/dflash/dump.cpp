@@ -8,8 +8,10 @@
 
 #include "base/checksum.h"
 #include "base/error.h"
+#include "base/file_checksum.h"
 #include "base/json_text.h"
 #include "base/text.h"
+#include "engine/run_record.h"
 #include "formats/safetensors.h"
 #include "recipe/resolved.h"
 
@@ -33,6 +35,31 @@ Json data_settings(const Recipe& recipe) {
   settings.erase("shuffle");
   settings.erase("pack");
   return settings;
+}
+
+/// By path, for the data files that are at hand. A run on a dump does not tokenise them.
+Json stamps_of_sources(const Recipe& recipe) {
+  Json stamps = Json::object();
+  for (const std::vector<DataSource>& sources : {recipe.data.train, recipe.data.eval.sources}) {
+    for (const DataSource& source : sources) {
+      std::error_code absent;
+      if (!is_regular_file(Path(source.path), absent)) continue;
+      stamps[source.path] =
+          fmt::format("{} {}", file_size(Path(source.path)), as_hex(sampled_checksum(source.path)));
+    }
+  }
+  return stamps;
+}
+
+bool have_other_tokens(const Json& one, const Json& other) {
+  for (const char* use : {"train", "eval"}) {
+    for (const char* field : {"checksum", "whole_checksum"}) {
+      const std::string ours = joined_checksums(one, use, field);
+      const std::string theirs = joined_checksums(other, use, field);
+      if (!ours.empty() && !theirs.empty() && ours != theirs) return true;
+    }
+  }
+  return false;
 }
 
 int64_t checksum_of(std::initializer_list<at::Tensor> tensors) {
@@ -140,6 +167,17 @@ void compare_data_settings(const Recipe& recipe, const Json& dumped, Findings& f
   }
 }
 
+void compare_data_files(const Recipe& recipe, const Json& dumped, Findings& findings) {
+  const Json stamps = stamps_of_sources(recipe);
+  for (const auto& [path, stamp] : stamps.items()) {
+    if (!dumped.contains(path) || dumped[path] == stamp) continue;
+    findings.warning("dump-differs", recipe.origin("draft.dump"),
+                     fmt::format("{} has changed since this dump was made, and the run reads only "
+                                 "the dump; to follow the file, make another",
+                                 path));
+  }
+}
+
 Dump open_own_dump(const Recipe& recipe, const DraftTarget& target, Findings& findings) {
   const Path file = Path(*recipe.draft.dump) / kDumpManifest;
   const Json manifest = read_dump_manifest(file);
@@ -150,6 +188,7 @@ Dump open_own_dump(const Recipe& recipe, const DraftTarget& target, Findings& fi
     throw InputError("{}", mismatch.what());
   }
   compare_data_settings(recipe, manifest.at("settings"), findings);
+  compare_data_files(recipe, manifest.value("files", Json()), findings);
   if (manifest.value("precision", Json()) == "bf16" && recipe.precision == Precision::fp32) {
     findings.warning("dump-differs", recipe.origin("precision"),
                      fmt::format("is fp32, but the target ran in bf16 for {}; for states in fp32, "
@@ -207,6 +246,7 @@ DumpWriter::DumpWriter(const Recipe& recipe, const StateOrigin& origin, const Da
                        {{"train", data.train ? data.train->size() : 0},
                         {"eval", data.eval ? data.eval->size() : 0}}},
                       {"settings", data_settings(recipe)},
+                      {"files", stamps_of_sources(recipe)},
                       {"report", data.report}};
   create_directories(folder_);
   const FileLock lock(folder_ / ".lock");
@@ -219,13 +259,20 @@ DumpWriter::DumpWriter(const Recipe& recipe, const StateOrigin& origin, const Da
     }
     write_atomically(file, json_text(manifest, 2) + "\n");
   }
-  const Json stored = read_dump_manifest(file);
+  Json stored = read_dump_manifest(file);
+  stored["origin"].emplace("all", origin.target.all);  // A dump may lack this digest.
   for (const auto& [key, value] : manifest.items()) {
-    if (key == "report" || stored.value(key, Json()) == value) continue;
+    if (key == "report" || key == "files" || stored.value(key, Json()) == value) continue;
     throw InputError(
         "{} holds a dump with the {} {}, but this one has {}; remove it, or choose another "
         "draft.dump",
         folder_.string(), key, stored.value(key, Json()).dump(), value.dump());
+  }
+  if (have_other_tokens(stored["report"], data.report)) {
+    throw InputError(
+        "{} holds a dump of other tokens than the data now has; remove it, or choose "
+        "another draft.dump",
+        folder_.string());
   }
 }
 

@@ -96,14 +96,17 @@ class DraftTask final : public Task {
   }
 
   void open_weights(Findings& /*findings*/) override {
-    if (!TargetWeights(target_, recipe_.seed).has_layers() &&
-        recipe_.draft.states == StateSupply::online) {
+    TargetWeights weights(target_, recipe_.seed);
+    if (!weights.has_layers() && recipe_.draft.states == StateSupply::online) {
       throw InputError(
           "{} holds only the target's ends, but online states take its layers too; name the whole "
           "model, or use draft.states=offline or stream",
           target_.source.weights->string());
     }
-    files_.base_checksum = sampled_checksum(target_.source);
+    if (target_.source.kind == ModelSource::Kind::folder) {
+      const TargetIdentity identity = weights.identity();
+      files_.base_digests = {{"ends", identity.ends}, {"all", identity.all}};
+    }
     if (!recipe_.draft.from) return;
     start_ = locate_draft(*recipe_.draft.from, target_.description.config).source;
     files_.dtypes = check_source(*start_, draft_alone(), files_.names);

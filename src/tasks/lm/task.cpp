@@ -15,6 +15,7 @@
 #include "tasks/lm/miniature.h"
 #include "tasks/lm/terms.h"
 #include "weights/adapted_source.h"
+#include "weights/digest.h"
 #include "weights/model_source.h"
 
 namespace lockstep {
@@ -83,7 +84,7 @@ class LmTask final : public Task {
     const Declarations stored = model_in_source(source_, plan_.model);
     files_.dtypes = check_source(source_, stored, files_.names);
     files_.carried = carried_by(source_, stored, files_.names);
-    if (files_.adapter) files_.base_checksum = sampled_checksum(source_);
+    files_.base_digests["all"] = digest_of(source_, stored, files_.names);
     warn_of_quantised(files_.carried, recipe_.origin("model.from"), findings);
   }
 

@@ -11,7 +11,9 @@
 #include "formats/torch_archive.h"
 #include "mlperf/rules/snippet.h"
 #include "recipe/load.h"
+#include "recipe/schema.h"
 #include "recipe/yaml.h"
+#include "recipe/yaml_writer.h"
 #include "stream/protocol.h"
 
 // A target uses what its parser accepts as the program would, so that a missing check shows.
@@ -82,7 +84,25 @@ void read_message(std::string_view bytes) {
   }
 }
 
-void apply_overrides(std::string_view text) {
+/// With one schema for all inputs: binding a whole recipe makes several, and is far slower.
+void read_override(std::string_view text) {
+  static Recipe recipe;
+  static const std::vector<Setting> schema = schema_of(recipe);
+  Findings findings;
+  Node tree{.kind = Node::Kind::map};
+  for (const Override& change : parse_overrides({std::string(text)}, findings)) {
+    apply_override(tree, change);
+  }
+  findings.throw_if_errors<InputError>();
+  for (const Setting& setting : schema) {
+    const Node* value = tree.find_value(setting.key);
+    if (value == nullptr) continue;
+    setting.read(*value);
+    yaml_line(setting.write());
+  }
+}
+
+void read_whole_recipe(std::string_view text) {
   Findings findings;
   parse_recipe("train: {steps: 3}", {std::string(text)}, findings);
   findings.throw_if_errors<InputError>();
@@ -110,7 +130,8 @@ const std::map<std::string, Parser>& fuzz_targets() {
       {"rule", run_rule},
       {"mllog", [](std::string_view text) { mlperf::parse_log(text, "a.txt"); }},
       {"message", read_message},
-      {"override", apply_overrides},
+      {"override", read_override},
+      {"recipe", read_whole_recipe},
       {"yaml", read_yaml},
       {"rows", read_rows}};
   return targets;

@@ -67,7 +67,7 @@ Json list_of(const Json& value, std::string_view what) {
 /// Tables fill the rows without a call with empty text, or with nulls.
 bool names_a_function(const Json& call) {
   const Json name = call.is_object() ? call.value("name", Json()) : call;
-  return !name.is_null() && name != "";
+  return name.is_string() && !name.get_ref<const std::string&>().empty();
 }
 
 /// 0 or 1.
@@ -135,7 +135,7 @@ void add_system_prompt(Json& messages, const Json& prompt) {
   if (text.empty() || messages.empty()) return;
   if (messages.front()["role"] != "system") {
     messages.insert(messages.begin(), Json{{"role", "system"}, {"content", text}});
-  } else if (messages.front()["content"] == "") {
+  } else if (text_of(messages.front()["content"]).empty()) {
     messages.front()["content"] = text;
   }
 }

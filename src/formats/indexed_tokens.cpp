@@ -1,7 +1,9 @@
 #include "formats/indexed_tokens.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
+#include <type_traits>
 
 #include "base/error.h"
 
@@ -47,6 +49,14 @@ void for_each_sequence(std::span<const int64_t> document_lengths, const Action& 
       action(std::min(kLongestSequence, length - (part * kLongestSequence)));
     }
   }
+}
+
+void require_whole(double token, int64_t position, const Path& file) {
+  if (token == std::floor(token) && std::abs(token) <= std::numeric_limits<int32_t>::max()) return;
+  throw InputError(
+      "token {} of {} is {}, which is no id; the file is damaged, or its index names "
+      "the wrong type",
+      position, file.string(), token);
 }
 
 Path lengths_file(const Path& prefix) { return prefix.string() + ".lengths"; }
@@ -113,8 +123,13 @@ int64_t IndexedTokens::position(int64_t sequence) const {
 
 void IndexedTokens::read(int64_t position, std::span<int64_t> ids) const {
   with_type(type_, [&]<typename Stored>(Stored /*zero*/) {
-    // NOLINTNEXTLINE(bugprone-signed-char-misuse): tokens of type i8 are numbers.
-    for (int64_t& id : ids) id = static_cast<int64_t>(number_at<Stored>(bin_.bytes(), position++));
+    for (int64_t& id : ids) {
+      const auto stored = number_at<Stored>(bin_.bytes(), position);
+      if constexpr (std::is_floating_point_v<Stored>) require_whole(stored, position, bin_.path());
+      // NOLINTNEXTLINE(bugprone-signed-char-misuse): tokens of type i8 are numbers.
+      id = static_cast<int64_t>(stored);
+      ++position;
+    }
   });
 }
 

@@ -35,5 +35,10 @@ TEST(FuzzInputs, OldFaultsAndEveryTruncationAreReadOrRefused) {
   }
 }
 
+TEST(FuzzInputs, ATokenThatIsNoWholeNumberIsRefused) {
+  EXPECT_FALSE(
+      accepts(fuzz_targets().at("idx"), read_file("tests/fuzz/inputs/idx/fault-nan-token")));
+}
+
 }  // namespace
 }  // namespace lockstep::testing
